@@ -1,0 +1,3 @@
+//! InfiniBand management datagrams, the SA client and the connection manager.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Pools, the platform and verbs traits, and the ConnectX-3 driver.
+
+#![no_std]

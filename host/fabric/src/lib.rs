@@ -1,0 +1,1 @@
+//! A simulated InfiniBand fabric: links, switches and a subnet manager.

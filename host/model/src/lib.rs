@@ -1,0 +1,1 @@
+//! A strict register-level model of a ConnectX-3.

@@ -1,0 +1,3 @@
+//! IP over InfiniBand as a smoltcp device.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! The parser for the firmware's settings.
+
+#![no_std]

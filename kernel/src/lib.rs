@@ -1,0 +1,3 @@
+//! An InfiniBand node: its client API, console and applications.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! The x86-64 machine layer of the Ironband unikernel.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! Host tests of the firmware crates on the card model.
