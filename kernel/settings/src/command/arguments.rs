@@ -1,0 +1,137 @@
+//! The words that follow a command's name, read as `getopt` would.
+
+use core::net::IpAddr;
+use core::str::SplitWhitespace;
+use core::time::Duration;
+
+use super::Cause;
+use crate::text::number;
+
+const SECONDS_MAX: u64 = 24 * 60 * 60;
+const MICROSECOND_DIGITS: usize = 6;
+
+#[derive(Clone)]
+pub(super) struct Arguments<'a> {
+    words: SplitWhitespace<'a>,
+    /// What followed an option's letter in the same word, as the 3 of `-c3`.
+    attached: Option<&'a str>,
+}
+
+impl<'a> Arguments<'a> {
+    pub(super) fn new(line: &'a str) -> Self {
+        Self {
+            words: line.split_whitespace(),
+            attached: None,
+        }
+    }
+
+    /// The next word, or the letter of the next short option with its dash.
+    pub(super) fn next(&mut self) -> Option<&'a str> {
+        if let Some(attached) = self.attached.take() {
+            return Some(attached);
+        }
+        let word = self.words.next()?;
+        match word.as_bytes() {
+            [b'-', letter, b'0'..=b'9' | b'.', ..] if letter.is_ascii_alphabetic() => {
+                self.attached = Some(&word[2..]);
+                Some(&word[..2])
+            }
+            _ => Some(word),
+        }
+    }
+
+    /// Consumes the next word if it is `wanted`.
+    pub(super) fn take(&mut self, wanted: &str) -> bool {
+        let mut ahead = self.clone();
+        let found = ahead
+            .next()
+            .is_some_and(|word| word.eq_ignore_ascii_case(wanted));
+        if found {
+            *self = ahead;
+        }
+        found
+    }
+
+    /// True for the first word and false for the second.
+    pub(super) fn either(&mut self, yes: &'static str, no: &'static str) -> Result<bool, Cause> {
+        match self.take(yes) {
+            false if !self.take(no) => Err(Cause::Either(yes, no)),
+            answer => Ok(answer),
+        }
+    }
+
+    pub(super) fn end(&mut self) -> Result<(), Cause> {
+        self.next()
+            .map_or(Ok(()), |word| Err(Cause::Unexpected(word.into())))
+    }
+
+    pub(super) fn value<T>(
+        &mut self,
+        option: &'static str,
+        expected: &'static str,
+        read: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<T, Cause> {
+        let typed = self.next().ok_or(Cause::NoValue(option))?;
+        read(typed).ok_or_else(|| Cause::Value(option, typed.into(), expected))
+    }
+
+    pub(super) fn number<T: TryFrom<u64>>(
+        &mut self,
+        option: &'static str,
+        min: u64,
+        max: u64,
+    ) -> Result<T, Cause> {
+        let typed = self.next().ok_or(Cause::NoValue(option))?;
+        number(typed, min, max).ok_or_else(|| Cause::Range(option, typed.into(), min, max))
+    }
+
+    pub(super) fn count(&mut self, option: &'static str) -> Result<u32, Cause> {
+        self.number(option, 1, u32::MAX.into())
+    }
+
+    pub(super) fn port(&mut self) -> Result<u16, Cause> {
+        self.number("-p", 1, u16::MAX.into())
+    }
+
+    pub(super) fn seconds(&mut self, option: &'static str) -> Result<Duration, Cause> {
+        self.value(option, "seconds, such as 2 or 0.01, up to 86400", seconds)
+    }
+}
+
+/// Decimal seconds. Digits past the microsecond are dropped.
+fn seconds(typed: &str) -> Option<Duration> {
+    let (whole, fraction) = typed.split_once('.').unwrap_or((typed, ""));
+    if !fraction.bytes().all(|digit| digit.is_ascii_digit()) {
+        return None;
+    }
+    let whole = match whole {
+        "" if !fraction.is_empty() => 0,
+        _ => number(whole, 0, SECONDS_MAX)?,
+    };
+    let digits = fraction
+        .bytes()
+        .chain(core::iter::repeat(b'0'))
+        .take(MICROSECOND_DIGITS);
+    let micros = digits.fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
+    Some(Duration::from_secs(whole) + Duration::from_micros(micros))
+}
+
+/// Fills the command's one place for an address from a word that is no option of it.
+pub(super) fn positional_address(slot: &mut Option<IpAddr>, word: &str) -> Result<(), Cause> {
+    if slot.is_some() || word.starts_with('-') {
+        return Err(Cause::Unexpected(word.into()));
+    }
+    let address = address(word).filter(|address| !address.is_unspecified());
+    *slot = Some(address.ok_or_else(|| Cause::Value("ADDR", word.into(), AN_ADDRESS))?);
+    Ok(())
+}
+
+pub(super) const AN_ADDRESS: &str = "an IPv4 or IPv6 address";
+
+/// There is one interface, so the zone of `fe80::1%ib0` says nothing.
+pub(super) fn address(typed: &str) -> Option<IpAddr> {
+    match typed.split_once('%') {
+        Some((address, _zone)) => address.parse().ok().map(IpAddr::V6),
+        None => typed.parse().ok(),
+    }
+}

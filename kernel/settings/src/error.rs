@@ -1,0 +1,157 @@
+//! What can be wrong with settings, and where.
+
+use core::fmt::{self, Display, Formatter};
+use core::net::Ipv4Addr;
+
+use heapless::Vec;
+
+use crate::key::{KEYS, Key};
+use crate::syntax::LINE_BYTES_MAX;
+use crate::text::{Excerpt, OneOf};
+use crate::{COMMAND_LINE_BYTES_MAX, FILE_BYTES_MAX, Mode, command};
+
+/// Where a setting was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Place {
+    /// The file as a whole.
+    File,
+    /// This line of the file, counted from 1.
+    Line(u32),
+    /// The kernel command line.
+    CommandLine,
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File => f.write_str("file"),
+            Self::Line(number) => write!(f, "line {number}"),
+            Self::CommandLine => f.write_str("command line"),
+        }
+    }
+}
+
+/// One mistake. It prints as one line that has the place, the cause and, where known, the fix.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: {cause}")]
+pub struct Error {
+    place: Place,
+    cause: Cause,
+}
+
+impl Error {
+    /// Where the mistake is.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("{0} bytes is over the limit of {FILE_BYTES_MAX}")]
+    FileTooLarge(usize),
+    #[error("{0} bytes is over the limit of {COMMAND_LINE_BYTES_MAX}")]
+    CommandLineTooLong(usize),
+    #[error("a setting is over the limit of {LINE_BYTES_MAX} bytes")]
+    LineTooLong,
+    #[error("this is not UTF-8 or UTF-16 text; save it as UTF-8")]
+    Encoding,
+    #[error("expected key=value, found {0}")]
+    NoEquals(Excerpt),
+    #[error("expected key=value, found {0}; put quotes round a value that has spaces")]
+    StrayWord(Excerpt),
+    #[error("a quote is not closed")]
+    OpenQuote,
+    #[error("{0} follows the closing quote")]
+    AfterQuote(Excerpt),
+    #[error("unknown key {}; {}", .0, Suggestion(*.1))]
+    UnknownKey(Excerpt, Option<Key>),
+    #[error("`{}` is repeated; it was first set on line {}", .0.name(), .1)]
+    RepeatedInFile(Key, u32),
+    #[error("`{}` is repeated", .0.name())]
+    Repeated(Key),
+    #[error("bad value {} for `{}`: {}", .1, .0.name(), .2)]
+    Value(Key, Excerpt, Problem),
+    #[error("bad command in `run`: {0}")]
+    Run(command::Error),
+    #[error("`mtu` is {mtu}, but {mode} mode allows at most {}; lower it or set mode=connected", .mode.mtu_max())]
+    MtuAboveMode { mtu: u16, mode: Mode },
+    #[error("`mtu` is {0}, but `ip6` needs at least 1280")]
+    MtuBelowIpv6(u16),
+    #[error("`gateway` {0} is not another host on the subnet of {1}/{2}")]
+    GatewayOffLink(Ipv4Addr, Ipv4Addr, u8),
+}
+
+/// Why a value was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Problem {
+    #[error("expected {0}")]
+    Expected(&'static str),
+    #[error("expected {0}")]
+    Word(OneOf),
+    #[error("expected a whole number from {0} to {1}")]
+    Range(u64, u64),
+    #[error("it is over the limit of {0} bytes")]
+    TooLong(usize),
+    #[error("{0}")]
+    Because(&'static str),
+}
+
+struct Suggestion(Option<Key>);
+
+impl Display for Suggestion {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(key) = self.0 {
+            return write!(f, "did you mean `{}`?", key.name());
+        }
+        f.write_str("the keys are")?;
+        KEYS.iter().try_for_each(|(_, name)| write!(f, " {name}"))
+    }
+}
+
+const ERRORS_KEPT_MAX: usize = 8;
+
+/// The first few mistakes, and a count of the rest. It prints one a line, with no final newline.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Errors {
+    kept: Vec<Error, ERRORS_KEPT_MAX>,
+    omitted: usize,
+}
+
+impl Errors {
+    pub(crate) fn push(&mut self, place: Place, cause: Cause) {
+        if self.kept.push(Error { place, cause }).is_err() {
+            self.omitted += 1;
+        }
+    }
+
+    /// Whether everything was understood.
+    pub fn is_empty(&self) -> bool {
+        self.kept.is_empty()
+    }
+
+    /// How many mistakes there are, kept or not.
+    pub fn len(&self) -> usize {
+        self.kept.len() + self.omitted
+    }
+
+    /// The mistakes that were kept, in the order found.
+    pub fn iter(&self) -> impl Iterator<Item = &Error> {
+        self.kept.iter()
+    }
+}
+
+impl Display for Errors {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for (index, error) in self.kept.iter().enumerate() {
+            write!(f, "{}{error}", if index == 0 { "" } else { "\n" })?;
+        }
+        if self.omitted > 0 {
+            write!(f, "\nand {} more", self.omitted)?;
+        }
+        Ok(())
+    }
+}
+
+impl core::error::Error for Errors {}

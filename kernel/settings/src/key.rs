@@ -1,0 +1,84 @@
+//! The keys, and how people spell them.
+
+use crate::text::nearest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    Ip,
+    Ip6,
+    Gateway,
+    ClientId,
+    Card,
+    Port,
+    Pkey,
+    Mode,
+    Mtu,
+    Name,
+    Interrupts,
+    Defmt,
+    Run,
+    Wait,
+    Then,
+}
+
+/// In the order of [`Key`]'s variants.
+pub(crate) const KEYS: [(Key, &str); 15] = [
+    (Key::Ip, "ip"),
+    (Key::Ip6, "ip6"),
+    (Key::Gateway, "gateway"),
+    (Key::ClientId, "client_id"),
+    (Key::Card, "card"),
+    (Key::Port, "port"),
+    (Key::Pkey, "pkey"),
+    (Key::Mode, "mode"),
+    (Key::Mtu, "mtu"),
+    (Key::Name, "name"),
+    (Key::Interrupts, "interrupts"),
+    (Key::Defmt, "defmt"),
+    (Key::Run, "run"),
+    (Key::Wait, "wait"),
+    (Key::Then, "then"),
+];
+
+/// What other systems call the same things. These are suggested, never accepted.
+const FOREIGN_NAMES: [(Key, &str); 12] = [
+    (Key::Ip, "address"),
+    (Key::Ip, "ipaddr"),
+    (Key::Ip, "ipv4"),
+    (Key::Ip, "netmask"),
+    (Key::Ip, "dhcp"),
+    (Key::Ip6, "ipv6"),
+    (Key::Gateway, "gw"),
+    (Key::Gateway, "router"),
+    (Key::Pkey, "partition"),
+    (Key::Name, "hostname"),
+    (Key::Interrupts, "irq"),
+    (Key::Wait, "timeout"),
+];
+
+impl Key {
+    /// Ignores letter case and word separators, so `P_Key` and `client-id` are found.
+    pub(crate) fn find(typed: &str) -> Option<Self> {
+        fn letters(word: &str) -> impl Iterator<Item = u8> {
+            word.bytes()
+                .filter(|b| !b"_-".contains(b))
+                .map(|b| b.to_ascii_lowercase())
+        }
+        KEYS.iter()
+            .find(|(_, name)| letters(name).eq(letters(typed)))
+            .map(|&(key, _)| key)
+    }
+
+    pub(crate) fn nearest(typed: &str) -> Option<Self> {
+        nearest(typed, KEYS.into_iter().chain(FOREIGN_NAMES))
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        KEYS[self as usize].1
+    }
+
+    /// Whether the value is free text, in which a `#` may be part of a word.
+    pub(crate) fn takes_text(self) -> bool {
+        matches!(self, Self::Name | Self::Run)
+    }
+}

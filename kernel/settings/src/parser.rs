@@ -1,0 +1,203 @@
+//! Reads the file and then the command line, and checks the settings against each other.
+
+use core::char::REPLACEMENT_CHARACTER;
+
+use crate::decode::decode;
+use crate::error::{Cause, Errors, Place};
+use crate::key::{KEYS, Key};
+use crate::syntax::{self, Line};
+use crate::{COMMAND_LINE_BYTES_MAX, FILE_BYTES_MAX, Ip, Settings, command, value};
+
+const IPV6_MTU_MIN: u16 = 1280;
+
+/// What [`parse`] made of its input.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parsed {
+    /// Every setting that was understood, and defaults for the others.
+    pub settings: Settings,
+    /// What was not understood.
+    pub errors: Errors,
+}
+
+impl Parsed {
+    /// The settings, if there was no mistake in them.
+    #[expect(clippy::result_large_err, reason = "there is no heap to box it in")]
+    pub fn into_result(self) -> Result<Settings, Errors> {
+        if self.errors.is_empty() {
+            Ok(self.settings)
+        } else {
+            Err(self.errors)
+        }
+    }
+}
+
+impl From<Settings> for Parsed {
+    fn from(settings: Settings) -> Self {
+        Self {
+            settings,
+            errors: Errors::default(),
+        }
+    }
+}
+
+/// Reads a settings file and then a kernel command line, which wins. Either may be empty.
+pub fn parse(file: &[u8], command_line: &str) -> Parsed {
+    let mut parser = Parser::default();
+    parser.read_file(file);
+    parser.read_command_line(command_line);
+    parser.check_mtu();
+    parser.check_gateway();
+    parser.parsed
+}
+
+#[derive(Default)]
+struct Parser {
+    parsed: Parsed,
+    /// Where each key was last given.
+    places: [Option<Place>; KEYS.len()],
+}
+
+impl Parser {
+    fn report(&mut self, place: Place, outcome: Result<(), Cause>) {
+        if let Err(cause) = outcome {
+            self.parsed.errors.push(place, cause);
+        }
+    }
+
+    fn read_file(&mut self, file: &[u8]) {
+        if file.len() > FILE_BYTES_MAX {
+            return self.report(Place::File, Err(Cause::FileTooLarge(file.len())));
+        }
+        let (mut line, mut number, mut cut) = (Line::new(), 1, false);
+        let mut feed = |c: char| {
+            if c != '\n' {
+                cut |= line.push(c).is_err();
+                return;
+            }
+            let place = Place::Line(number);
+            let outcome = self.read_line(place, &line, cut);
+            self.report(place, outcome);
+            line.clear();
+            (number, cut) = (number + 1, false);
+        };
+        decode(file, &mut feed);
+        feed('\n');
+    }
+
+    fn read_line(&mut self, place: Place, line: &str, cut: bool) -> Result<(), Cause> {
+        let only_indent_seen = cut && line.trim().is_empty();
+        if syntax::is_blank_or_comment(line) && !only_indent_seen {
+            return Ok(());
+        }
+        if cut {
+            return Err(Cause::LineTooLong);
+        }
+        let Some((key, raw)) = line.split_once('=') else {
+            check_encoding(line)?;
+            return Err(Cause::NoEquals(line.trim().into()));
+        };
+        let key = self.claim(place, key)?;
+        self.set(key, &syntax::file_value(raw, key.takes_text())?)
+    }
+
+    fn read_command_line(&mut self, command_line: &str) {
+        if command_line.len() > COMMAND_LINE_BYTES_MAX {
+            let cause = Cause::CommandLineTooLong(command_line.len());
+            return self.report(Place::CommandLine, Err(cause));
+        }
+        for word in syntax::words(command_line) {
+            let outcome = word.and_then(|word| self.read_word(&word));
+            self.report(Place::CommandLine, outcome);
+        }
+    }
+
+    fn read_word(&mut self, word: &str) -> Result<(), Cause> {
+        let (key, value) = word
+            .split_once('=')
+            .ok_or_else(|| Cause::StrayWord(word.into()))?;
+        let key = self.claim(Place::CommandLine, key)?;
+        self.set(key, value)
+    }
+
+    /// Finds a key, and refuses it if the same source gave it before.
+    fn claim(&mut self, place: Place, typed: &str) -> Result<Key, Cause> {
+        let typed = typed.trim();
+        check_encoding(typed)?;
+        let key =
+            Key::find(typed).ok_or_else(|| Cause::UnknownKey(typed.into(), Key::nearest(typed)))?;
+        match (self.places[key as usize], place) {
+            (Some(Place::Line(first)), Place::Line(_)) => Err(Cause::RepeatedInFile(key, first)),
+            (Some(Place::CommandLine), _) => Err(Cause::Repeated(key)),
+            _ => {
+                self.places[key as usize] = Some(place);
+                Ok(key)
+            }
+        }
+    }
+
+    fn set(&mut self, key: Key, typed: &str) -> Result<(), Cause> {
+        let typed = typed.trim();
+        check_encoding(typed)?;
+        value::set(&mut self.parsed.settings, key, typed)
+            .map_err(|problem| Cause::Value(key, typed.into(), problem))?;
+        if key == Key::Run {
+            command::split(typed)
+                .try_for_each(|line| command::parse(line).map(drop))
+                .map_err(Cause::Run)?;
+        }
+        Ok(())
+    }
+
+    fn blame(&mut self, key: Key, cause: Cause) {
+        self.report(self.places[key as usize].unwrap_or(Place::File), Err(cause));
+    }
+
+    fn check_mtu(&mut self) {
+        let Settings {
+            mtu: Some(mtu),
+            mode,
+            ip6,
+            ..
+        } = self.parsed.settings
+        else {
+            return;
+        };
+        let cause = if mtu > mode.mtu_max() {
+            Cause::MtuAboveMode { mtu, mode }
+        } else if mtu < IPV6_MTU_MIN && ip6.is_some() {
+            Cause::MtuBelowIpv6(mtu)
+        } else {
+            return;
+        };
+        self.parsed.settings.mtu = None;
+        self.blame(Key::Mtu, cause);
+    }
+
+    fn check_gateway(&mut self) {
+        let Settings {
+            ip: Ip::Static(address, prefix),
+            gateway: Some(gateway),
+            ..
+        } = self.parsed.settings
+        else {
+            return;
+        };
+        let common_bits = (address.to_bits() ^ gateway.to_bits()).leading_zeros();
+        if gateway == address || common_bits < u32::from(prefix) {
+            self.parsed.settings.gateway = None;
+            self.blame(
+                Key::Gateway,
+                Cause::GatewayOffLink(gateway, address, prefix),
+            );
+        }
+    }
+}
+
+fn check_encoding(text: &str) -> Result<(), Cause> {
+    if text.contains(REPLACEMENT_CHARACTER) {
+        Err(Cause::Encoding)
+    } else {
+        Ok(())
+    }
+}
