@@ -1,3 +1,27 @@
-//! Pools, the platform and verbs traits, and the ConnectX-3 driver.
+//! The bottom of the stack: fixed memory, the [`Platform`] and [`verbs::Verbs`] traits, and the
+//! card drivers behind them.
+//!
+//! Nothing here allocates after start-up. Every pool is carved once from an [`Arena`], and the one
+//! lifetime `'m` is that of the arena's memory.
 
 #![no_std]
+
+#[cfg(test)]
+extern crate std;
+
+pub mod ib;
+mod memory;
+mod platform;
+mod random;
+mod schedule;
+mod time;
+pub mod verbs;
+
+pub use memory::{
+    Arena, Buffer, BufferPool, BufferQueue, Deadlines, Fifo, Handle, Id, Map, OutOfMemory, Pool,
+    PoolFull, Usage,
+};
+pub use platform::{Bar, DmaBlock, InterruptMessage, PendingDpc, Platform};
+pub use random::Random;
+pub use schedule::{Schedule, Task, TimedOut};
+pub use time::{Duration, Instant};

@@ -1,0 +1,76 @@
+//! Hands out the caller's memory, once, at start-up.
+
+use core::alloc::Layout;
+use core::mem::{self, MaybeUninit};
+
+/// The limits ask for more memory than there is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("out of memory: no room for {bytes} bytes of {what}")]
+pub struct OutOfMemory {
+    pub what: &'static str,
+    pub bytes: usize,
+}
+
+/// A bump allocator with no way to free. What is placed in it is never dropped.
+pub struct Arena<'m> {
+    free: &'m mut [MaybeUninit<u8>],
+    used: usize,
+}
+
+impl<'m> Arena<'m> {
+    pub fn new(memory: &'m mut [MaybeUninit<u8>]) -> Self {
+        Self {
+            free: memory,
+            used: 0,
+        }
+    }
+
+    /// Bytes handed out so far.
+    pub fn used(&self) -> usize {
+        self.used
+    }
+
+    pub fn place<T>(&mut self, what: &'static str, value: T) -> Result<&'m mut T, OutOfMemory> {
+        Ok(self.uninit(what, 1)?[0].write(value))
+    }
+
+    /// `len` values, each made from its index.
+    pub fn slice<T>(
+        &mut self,
+        what: &'static str,
+        len: usize,
+        mut make: impl FnMut(usize) -> T,
+    ) -> Result<&'m mut [T], OutOfMemory> {
+        let slots = self.uninit(what, len)?;
+        for (index, slot) in slots.iter_mut().enumerate() {
+            slot.write(make(index));
+        }
+        // SAFETY: the loop wrote every element.
+        Ok(unsafe { slots.assume_init_mut() })
+    }
+
+    fn uninit<T>(
+        &mut self,
+        what: &'static str,
+        len: usize,
+    ) -> Result<&'m mut [MaybeUninit<T>], OutOfMemory> {
+        let error = OutOfMemory {
+            what,
+            bytes: len.saturating_mul(size_of::<T>()),
+        };
+        let layout = Layout::array::<T>(len).map_err(|_| error)?;
+        let padding = self.free.as_ptr().addr().wrapping_neg() % layout.align();
+        let end = padding
+            .checked_add(layout.size())
+            .filter(|&end| end <= self.free.len());
+        let (taken, rest) = {
+            let end = end.ok_or(error)?;
+            mem::take(&mut self.free).split_at_mut(end)
+        };
+        self.free = rest;
+        self.used += taken.len();
+        // SAFETY: the bytes after the padding are aligned for `T` and hold `len` of them; they are
+        // borrowed for `'m` and the arena has just given them up.
+        Ok(unsafe { core::slice::from_raw_parts_mut(taken[padding..].as_mut_ptr().cast(), len) })
+    }
+}

@@ -1,0 +1,364 @@
+//! Owned pieces of DMA memory.
+//!
+//! The card reaches a buffer only while a driver owns it, so whoever holds a [`Buffer`] may read
+//! and write it like any slice. Dropping one returns it to its pool.
+
+use core::cell::Cell;
+use core::fmt;
+use core::mem::ManuallyDrop;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+
+use super::{Arena, OutOfMemory, PoolFull, Usage};
+use crate::Platform;
+
+/// Buffers start on a cache line, so that the card never shares one between two of them.
+const BUFFER_ALIGN: usize = 64;
+
+type Link<'m> = Cell<Option<&'m Descriptor<'m>>>;
+
+/// Invariant: `start + len <= capacity`.
+struct Descriptor<'m> {
+    cpu: NonNull<u8>,
+    bus: u64,
+    capacity: u32,
+    start: Cell<u32>,
+    len: Cell<u32>,
+    cookie: Cell<u64>,
+    /// The next segment of the same message, which this one owns.
+    segment: Link<'m>,
+    /// The next in a queue or in the free list.
+    link: Link<'m>,
+    pool: &'m BufferPool<'m>,
+}
+
+/// A fixed number of equal buffers.
+pub struct BufferPool<'m> {
+    name: &'static str,
+    count: usize,
+    buffer_len: usize,
+    free: Link<'m>,
+    available: Cell<usize>,
+}
+
+impl<'m> BufferPool<'m> {
+    pub fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        name: &'static str,
+        count: usize,
+        buffer_len: usize,
+    ) -> Result<&'m Self, OutOfMemory> {
+        let error = OutOfMemory {
+            what: name,
+            bytes: count.saturating_mul(buffer_len),
+        };
+        let capacity = u32::try_from(buffer_len).map_err(|_| error)?;
+        let stride = buffer_len.next_multiple_of(BUFFER_ALIGN);
+        let total = stride.checked_mul(count).ok_or(error)?;
+        let (free, available) = (Cell::new(None), Cell::new(count));
+        let pool = &*arena.place(
+            name,
+            Self {
+                name,
+                count,
+                buffer_len,
+                free,
+                available,
+            },
+        )?;
+        if count == 0 {
+            return Ok(pool);
+        }
+        let block = platform.allocate_dma(total, BUFFER_ALIGN).ok_or(error)?;
+        let descriptors = &*arena.slice(name, count, |index| Descriptor {
+            // SAFETY: the offset is within the block of `count` strides.
+            cpu: unsafe { block.cpu.add(index * stride) },
+            bus: block.bus + (index * stride) as u64,
+            capacity,
+            start: Cell::new(0),
+            len: Cell::new(0),
+            cookie: Cell::new(0),
+            segment: Cell::new(None),
+            link: Cell::new(None),
+            pool,
+        })?;
+        for descriptor in descriptors.iter().rev() {
+            descriptor.link.set(pool.free.replace(Some(descriptor)));
+        }
+        Ok(pool)
+    }
+
+    /// An empty buffer. Growing it uncovers whatever it held before.
+    #[inline]
+    pub fn take(&self) -> Result<Buffer<'m>, PoolFull> {
+        let descriptor = self.free.get().ok_or(PoolFull(self.name))?;
+        self.free.set(descriptor.link.get());
+        self.available.set(self.available.get() - 1);
+        descriptor.start.set(0);
+        descriptor.len.set(0);
+        descriptor.cookie.set(0);
+        Ok(Buffer(descriptor))
+    }
+
+    pub fn available(&self) -> usize {
+        self.available.get()
+    }
+
+    pub fn buffer_len(&self) -> usize {
+        self.buffer_len
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            name: self.name,
+            used: self.count - self.available(),
+            capacity: self.count,
+        }
+    }
+}
+
+/// A window on one piece of DMA memory, and any further segments of the same message.
+/// It dereferences to the bytes in its own window.
+pub struct Buffer<'m>(&'m Descriptor<'m>);
+
+impl<'m> Buffer<'m> {
+    /// The most that the window can hold from its present start.
+    #[inline]
+    pub fn room(&self) -> usize {
+        (self.0.capacity - self.0.start.get()) as usize
+    }
+
+    /// Moves the window's end, as far as there is room.
+    #[inline]
+    pub fn set_len(&mut self, len: usize) {
+        self.0.len.set(len.min(self.room()) as u32);
+    }
+
+    /// Appends `bytes`. False, with nothing changed, if they do not fit.
+    #[must_use]
+    pub fn extend(&mut self, bytes: &[u8]) -> bool {
+        let old = self.len();
+        let fits = bytes.len() <= self.room() - old;
+        if fits {
+            self.set_len(old + bytes.len());
+            self[old..].copy_from_slice(bytes);
+        }
+        fits
+    }
+
+    /// Hides up to `count` bytes at the front.
+    #[inline]
+    pub fn advance(&mut self, count: usize) {
+        let count = count.min(self.len()) as u32;
+        self.0.start.set(self.0.start.get() + count);
+        self.0.len.set(self.0.len.get() - count);
+    }
+
+    /// Uncovers up to `count` bytes that `advance` hid.
+    #[inline]
+    pub fn retreat(&mut self, count: usize) {
+        let count = count.min(self.0.start.get() as usize) as u32;
+        self.0.start.set(self.0.start.get() - count);
+        self.0.len.set(self.0.len.get() + count);
+    }
+
+    /// Empties the window and moves it back to the start.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.0.start.set(0);
+        self.0.len.set(0);
+    }
+
+    /// A number of the holder's choice that stays with the buffer.
+    #[inline]
+    pub fn cookie(&self) -> u64 {
+        self.0.cookie.get()
+    }
+
+    #[inline]
+    pub fn set_cookie(&mut self, cookie: u64) {
+        self.0.cookie.set(cookie);
+    }
+
+    /// Makes `tail` the last segments of this message, for scatter and gather.
+    pub fn chain(&mut self, tail: Buffer<'m>) {
+        let last = self.descriptors().last().unwrap_or(self.0);
+        last.segment.set(Some(tail.into_descriptor()));
+    }
+
+    /// Splits off the segments after this one.
+    #[inline]
+    pub fn unchain(&mut self) -> Option<Buffer<'m>> {
+        self.0.segment.take().map(Buffer)
+    }
+
+    #[inline]
+    pub fn is_chained(&self) -> bool {
+        self.0.segment.get().is_some()
+    }
+
+    /// The bytes in all segments.
+    pub fn total_len(&self) -> usize {
+        self.descriptors()
+            .map(|segment| segment.len.get() as usize)
+            .sum()
+    }
+
+    /// For drivers: the bus address of the window.
+    #[inline]
+    pub fn bus_address(&self) -> u64 {
+        self.0.bus + u64::from(self.0.start.get())
+    }
+
+    /// For drivers: the window, for access while the card may write it.
+    #[inline]
+    pub fn as_raw(&self) -> NonNull<u8> {
+        // SAFETY: `start <= capacity`, so this is within the buffer or at its end.
+        unsafe { self.0.cpu.add(self.0.start.get() as usize) }
+    }
+
+    /// For drivers: each segment's bus address, length and room.
+    #[inline]
+    pub fn segments(&self) -> impl Iterator<Item = (u64, u32, u32)> {
+        self.descriptors().map(|segment| {
+            let start = segment.start.get();
+            (
+                segment.bus + u64::from(start),
+                segment.len.get(),
+                segment.capacity - start,
+            )
+        })
+    }
+
+    /// For drivers: the card has scattered `len` bytes over the segments' room.
+    #[inline]
+    pub fn set_total_len(&mut self, mut len: u32) {
+        for segment in self.descriptors() {
+            let share = len.min(segment.capacity - segment.start.get());
+            segment.len.set(share);
+            len -= share;
+        }
+    }
+
+    #[inline]
+    fn descriptors(&self) -> impl Iterator<Item = &'m Descriptor<'m>> {
+        core::iter::successors(Some(self.0), |segment| segment.segment.get())
+    }
+
+    #[inline]
+    fn into_descriptor(self) -> &'m Descriptor<'m> {
+        ManuallyDrop::new(self).0
+    }
+}
+
+impl Deref for Buffer<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the window lies in initialised memory that only this buffer names, and a driver
+        // does not dereference a buffer that the card may write.
+        unsafe { core::slice::from_raw_parts(self.as_raw().as_ptr(), self.0.len.get() as usize) }
+    }
+}
+
+impl DerefMut for Buffer<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let len = self.0.len.get() as usize;
+        // SAFETY: as for `deref`, and the borrow is exclusive.
+        unsafe { core::slice::from_raw_parts_mut(self.as_raw().as_ptr(), len) }
+    }
+}
+
+impl Drop for Buffer<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let mut next = Some(self.0);
+        while let Some(descriptor) = next {
+            next = descriptor.segment.take();
+            let pool = descriptor.pool;
+            descriptor.link.set(pool.free.replace(Some(descriptor)));
+            pool.available.set(pool.available.get() + 1);
+        }
+    }
+}
+
+impl fmt::Debug for Buffer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Buffer({} bytes, {})",
+            self.total_len(),
+            self.0.pool.name
+        )
+    }
+}
+
+/// A first-in, first-out queue of buffers that needs no storage of its own.
+#[derive(Default)]
+pub struct BufferQueue<'m> {
+    /// The first and the last.
+    ends: Option<(&'m Descriptor<'m>, &'m Descriptor<'m>)>,
+    len: usize,
+}
+
+impl<'m> BufferQueue<'m> {
+    pub const fn new() -> Self {
+        Self { ends: None, len: 0 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, buffer: Buffer<'m>) {
+        let new = buffer.into_descriptor();
+        new.link.set(None);
+        let first = self.ends.map_or(new, |(first, last)| {
+            last.link.set(Some(new));
+            first
+        });
+        self.ends = Some((first, new));
+        self.len += 1;
+    }
+
+    /// Puts back a buffer that `pop` gave.
+    #[inline]
+    pub fn push_front(&mut self, buffer: Buffer<'m>) {
+        let new = buffer.into_descriptor();
+        new.link.set(self.ends.map(|(first, _)| first));
+        self.ends = Some((new, self.ends.map_or(new, |(_, last)| last)));
+        self.len += 1;
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<Buffer<'m>> {
+        let (first, last) = self.ends?;
+        self.ends = first.link.get().map(|next| (next, last));
+        self.len -= 1;
+        Some(Buffer(first))
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_none()
+    }
+}
+
+impl<'m> From<Buffer<'m>> for BufferQueue<'m> {
+    #[inline]
+    fn from(buffer: Buffer<'m>) -> Self {
+        let mut queue = Self::new();
+        queue.push(buffer);
+        queue
+    }
+}
+
+impl Drop for BufferQueue<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}

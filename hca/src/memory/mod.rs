@@ -1,0 +1,15 @@
+//! Memory that is sized once, at start-up: the arena and the collections carved from it.
+
+mod arena;
+mod buffer;
+mod deadlines;
+mod fifo;
+mod map;
+mod pool;
+
+pub use arena::{Arena, OutOfMemory};
+pub use buffer::{Buffer, BufferPool, BufferQueue};
+pub use deadlines::Deadlines;
+pub use fifo::Fifo;
+pub use map::Map;
+pub use pool::{Handle, Id, Pool, PoolFull, Usage};

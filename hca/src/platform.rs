@@ -1,0 +1,89 @@
+//! All that a driver asks of the machine, for one PCI function.
+
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering};
+
+use crate::Instant;
+
+/// A base address register, by its index in the configuration header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bar(pub u8);
+
+/// Memory that both the CPU and the card can reach, contiguous for each.
+#[derive(Debug)]
+pub struct DmaBlock {
+    pub cpu: NonNull<u8>,
+    /// The address that the card uses.
+    pub bus: u64,
+    pub len: usize,
+}
+
+/// What to put in an MSI-X table entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InterruptMessage {
+    pub address: u64,
+    pub data: u32,
+}
+
+/// One PCI function and the machine around it. No method waits.
+///
+/// Register values are as a little-endian CPU loads and stores them; the driver swaps bytes.
+/// Outside a BAR, reads give all ones and writes do nothing.
+///
+/// # Safety
+/// A block from [`Self::allocate_dma`] is initialised (to anything), cache-coherent with the card,
+/// given out once, and valid for as long as the platform is borrowed and the card can reach it.
+/// A register write comes after all earlier writes to DMA memory.
+pub unsafe trait Platform {
+    /// Reads an aligned dword of configuration space.
+    fn config_read(&self, offset: u16) -> u32;
+    fn config_write(&self, offset: u16, value: u32);
+
+    /// The mapped size of `bar`, or 0 if it is absent or could not be mapped.
+    fn bar_len(&self, bar: Bar) -> usize;
+    fn read32(&self, bar: Bar, offset: usize) -> u32;
+    fn write32(&self, bar: Bar, offset: usize, value: u32);
+    fn write64(&self, bar: Bar, offset: usize, value: u64);
+
+    /// Maps `bar` from `offset` to its end for write combining. False if the machine cannot.
+    fn enable_write_combining(&self, bar: Bar, offset: usize) -> bool;
+    /// Writes `lines` in order to a write-combining range, fenced before and after.
+    fn write_combined(&self, bar: Bar, offset: usize, lines: &[[u64; 8]]);
+
+    /// Sets memory aside for good, with both addresses aligned to the power of two `align`.
+    /// Called while the node starts and during the card's first bring-up.
+    fn allocate_dma(&self, len: usize, align: usize) -> Option<DmaBlock>;
+
+    /// The message that makes the machine run the node, or `None` if it has to poll. The driver
+    /// writes the card's MSI-X table itself, after every reset.
+    fn interrupt_message(&self) -> Option<InterruptMessage>;
+
+    fn now(&self) -> Instant;
+    /// A number that differs from boot to boot.
+    fn seed(&self) -> u64;
+}
+
+/// The whole hand-off from an interrupt to the DPCs.
+#[derive(Debug, Default)]
+pub struct PendingDpc(AtomicBool);
+
+impl PendingDpc {
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    /// All that an interrupt handler does.
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+
+    /// Clears the mark. Call it before the round, so that an interrupt during the round is kept.
+    pub fn take(&self) -> bool {
+        self.0.swap(false, Ordering::Acquire)
+    }
+
+    /// Checked with interrupts off, just before halting.
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+}
