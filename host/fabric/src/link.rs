@@ -1,0 +1,186 @@
+//! What a link is: its width, speed and MTU.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// How many lanes a link has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Width {
+    X1,
+    X4,
+    X8,
+    X12,
+}
+
+/// How fast each lane signals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Speed {
+    Sdr,
+    Ddr,
+    Qdr,
+    /// Mellanox's own speed, which standard attributes report as QDR.
+    Fdr10,
+    Fdr,
+    Edr,
+}
+
+impl Width {
+    const ALL: [Self; 4] = [Self::X1, Self::X4, Self::X8, Self::X12];
+
+    fn lanes(self) -> u32 {
+        [1, 4, 8, 12][self as usize]
+    }
+
+    /// The width's bit in PortInfo.
+    pub(crate) fn code(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl Speed {
+    const ALL: [Self; 6] = [
+        Self::Sdr,
+        Self::Ddr,
+        Self::Qdr,
+        Self::Fdr10,
+        Self::Fdr,
+        Self::Edr,
+    ];
+
+    fn name(self) -> &'static str {
+        ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR"][self as usize]
+    }
+
+    fn lane_mbps(self) -> u32 {
+        [2_500, 5_000, 10_000, 10_000, 14_000, 25_000][self as usize]
+    }
+
+    /// The speed's bits in PortInfo: the base one, and the extended one or 0.
+    pub(crate) fn codes(self) -> (u8, u8) {
+        [(1, 0), (2, 0), (4, 0), (4, 0), (4, 1), (4, 2)][self as usize]
+    }
+}
+
+/// A link's width and speed, written as in `4xQDR`. The default is `4xFDR`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub width: Width,
+    pub speed: Speed,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self {
+            width: Width::X4,
+            speed: Speed::Fdr,
+        }
+    }
+}
+
+impl Link {
+    pub fn rate(self) -> Rate {
+        Rate(self.width.lanes() * self.speed.lane_mbps())
+    }
+
+    /// The link that PortInfo's active width and speeds describe.
+    pub(crate) fn from_codes(width: u8, speed: u8, extended: u8) -> Option<Self> {
+        Some(Self {
+            width: Width::ALL.into_iter().find(|each| each.code() == width)?,
+            speed: Speed::ALL
+                .into_iter()
+                .find(|each| each.codes() == (speed, extended))?,
+        })
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}", self.width.lanes(), self.speed.name())
+    }
+}
+
+/// Text that names no link.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a link: give 1x, 4x, 8x or 12x and then SDR, DDR, QDR, FDR10, FDR or EDR")]
+pub struct ParseLinkError(String);
+
+impl FromStr for Link {
+    type Err = ParseLinkError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let wanted: String = text.split_whitespace().collect();
+        Width::ALL
+            .into_iter()
+            .flat_map(|width| Speed::ALL.map(|speed| Self { width, speed }))
+            .find(|link| link.to_string().eq_ignore_ascii_case(&wanted))
+            .ok_or_else(|| ParseLinkError(text.to_owned()))
+    }
+}
+
+/// A nominal data rate. Rates order by speed, which their codes do not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rate(u32);
+
+/// Megabits a second, by the SA's rate code from [`RATE_CODE_FIRST`].
+const RATES_MBPS: [u32; 17] = [
+    2_500, 10_000, 30_000, 5_000, 20_000, 40_000, 60_000, 80_000, 120_000, 14_000, 56_000, 112_000,
+    168_000, 25_000, 100_000, 200_000, 300_000,
+];
+const RATE_CODE_FIRST: u8 = 2;
+
+impl Rate {
+    pub const GBPS_2_5: Self = Self(2_500);
+    pub const GBPS_10: Self = Self(10_000);
+    pub const GBPS_40: Self = Self(40_000);
+
+    /// The rate that an SA record's code stands for.
+    pub fn from_code(code: u8) -> Option<Self> {
+        RATES_MBPS
+            .get(usize::from(code.checked_sub(RATE_CODE_FIRST)?))
+            .map(|&mbps| Self(mbps))
+    }
+
+    pub fn code(self) -> u8 {
+        let index = RATES_MBPS.iter().position(|&mbps| mbps == self.0);
+        RATE_CODE_FIRST + index.expect("every link's rate has a code") as u8
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        RATES_MBPS.into_iter().map(Self)
+    }
+}
+
+/// The largest payload of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mtu {
+    Bytes256 = 1,
+    Bytes512,
+    Bytes1024,
+    Bytes2048,
+    Bytes4096,
+}
+
+impl Mtu {
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Bytes256,
+        Self::Bytes512,
+        Self::Bytes1024,
+        Self::Bytes2048,
+        Self::Bytes4096,
+    ];
+
+    /// The MTU that a code from 1 to 5 stands for.
+    pub fn from_code(code: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|mtu| mtu.code() == code)
+    }
+
+    pub fn code(self) -> u8 {
+        self as u8
+    }
+
+    pub fn bytes(self) -> usize {
+        128 << self.code()
+    }
+}
