@@ -99,7 +99,7 @@ impl<'a> Arguments<'a> {
 }
 
 /// Decimal seconds. Digits past the microsecond are dropped.
-fn seconds(typed: &str) -> Option<Duration> {
+pub(super) fn seconds(typed: &str) -> Option<Duration> {
     let (whole, fraction) = typed.split_once('.').unwrap_or((typed, ""));
     if !fraction.bytes().all(|digit| digit.is_ascii_digit()) {
         return None;

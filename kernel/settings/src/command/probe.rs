@@ -6,7 +6,7 @@ use core::time::Duration;
 use heapless::Vec;
 
 use super::Cause;
-use super::arguments::{Arguments, positional_address};
+use super::arguments::{Arguments, positional_address, seconds};
 use crate::text::number;
 
 /// The most sizes that `-s` takes.
@@ -23,6 +23,9 @@ const STREAM_BYTES_DEFAULT: u64 = 10_000_000;
 const STREAM_BYTES_MAX: u64 = 1 << 40;
 const INTERVAL_DEFAULT: Duration = Duration::from_secs(1);
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(5);
+/// Allows a segment to be lost three times running.
+const TCP_TIMEOUT_DEFAULT: Duration = Duration::from_secs(15);
+const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
 
 /// How a [`Probe`] travels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,7 +129,7 @@ impl Options {
                 "-c" => options.count = Some(arguments.count("-c")?),
                 "-s" => options.sizes = Some(arguments.value("-s", SIZES, size_list)?),
                 "-i" => options.interval = Some(arguments.seconds("-i")?),
-                "-W" => options.timeout = Some(arguments.seconds("-W")?),
+                "-W" => options.timeout = Some(timeout(arguments)?),
                 "-q" => options.quiet = true,
                 "--sweep" => options.sweep = true,
                 "-p" if has_ports => options.port = Some(arguments.port()?),
@@ -139,9 +142,9 @@ impl Options {
     }
 
     fn into_probe(self, protocol: Protocol) -> Result<Probe, Cause> {
-        let (min, max) = match protocol {
-            Protocol::Icmp | Protocol::Udp(_) => (0, DATAGRAM_BYTES_MAX),
-            Protocol::Tcp(_) => (1, TCP_BYTES_MAX),
+        let (min, max, timeout) = match protocol {
+            Protocol::Icmp | Protocol::Udp(_) => (0, DATAGRAM_BYTES_MAX, TIMEOUT_DEFAULT),
+            Protocol::Tcp(_) => (1, TCP_BYTES_MAX, TCP_TIMEOUT_DEFAULT),
         };
         if let Some(&size) = self
             .sizes
@@ -150,9 +153,6 @@ impl Options {
             .find(|size| !(min..=max).contains(size))
         {
             return Err(Cause::Size(size, min, max));
-        }
-        if self.timeout == Some(Duration::ZERO) {
-            return Err(Cause::Value("-W", "0".into(), "more than no time"));
         }
         let (sizes, count, interval) = match (self.sizes, self.sweep) {
             (Some(_), true) => return Err(Cause::Conflict("-s", "--sweep")),
@@ -168,10 +168,16 @@ impl Options {
             count: self.count.unwrap_or(count),
             sizes,
             interval: self.interval.unwrap_or(interval),
-            timeout: self.timeout.unwrap_or(TIMEOUT_DEFAULT),
+            timeout: self.timeout.unwrap_or(timeout),
             quiet: self.quiet,
         })
     }
+}
+
+fn timeout(arguments: &mut Arguments<'_>) -> Result<Duration, Cause> {
+    arguments.value("-W", "seconds, above 0 and up to 3600", |typed| {
+        seconds(typed).filter(|&span| !span.is_zero() && span <= TIMEOUT_MAX)
+    })
 }
 
 /// `8,000` is a number with a thousands separator, not a list, so no size may have a leading zero.

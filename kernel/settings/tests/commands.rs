@@ -1,0 +1,112 @@
+//! Console commands, and the messages for their mistakes.
+
+use std::time::Duration;
+
+use ironband_settings::command::{self, Command, Probe, Protocol, Role, Sizes, parse};
+
+fn probe(line: &str) -> Probe {
+    match parse(line) {
+        Ok(Command::Probe(probe)) => probe,
+        other => panic!("{line}: {other:?}"),
+    }
+}
+
+fn sizes(list: &[u32]) -> Sizes {
+    Sizes::List(list.iter().copied().collect())
+}
+
+#[test]
+fn ping_takes_its_options_in_any_order_and_attached() {
+    let expected = probe("ping 192.0.2.2 -c 3 -s 8000 -i 0.25");
+    assert_eq!((expected.count, &expected.sizes), (3, &sizes(&[8000])));
+    assert_eq!(
+        (expected.protocol, expected.interval),
+        (Protocol::Icmp, Duration::from_millis(250))
+    );
+    assert_eq!(probe("  PING -i.25 -s8000 -c3\t192.0.2.2 "), expected);
+    assert_eq!(probe("ping fe80::1%ib0").address.to_string(), "fe80::1");
+}
+
+#[test]
+fn echo_is_tcp_to_port_7_unless_told() {
+    assert_eq!(probe("echo 192.0.2.2").protocol, Protocol::Tcp(7));
+    assert_eq!(
+        probe("echo --udp -p 7007 192.0.2.2").protocol,
+        Protocol::Udp(7007)
+    );
+    assert_eq!(
+        probe("echo 192.0.2.2 -s 1000000,10").sizes,
+        sizes(&[1_000_000, 10])
+    );
+}
+
+#[test]
+fn a_sweep_sends_one_of_each_size_without_a_pause() {
+    let sweep = probe("ping 192.0.2.2 --sweep");
+    assert_eq!(
+        (sweep.sizes, sweep.count, sweep.interval),
+        (Sizes::Sweep, 1, Duration::ZERO)
+    );
+}
+
+#[test]
+fn rping_has_the_options_of_librdmacm() {
+    let Ok(Command::Rping(rping)) = parse("rping -c -a 192.0.2.2 -C 10 -S 100 -V") else {
+        panic!()
+    };
+    assert_eq!(rping.role, Role::Client([192, 0, 2, 2].into()));
+    assert_eq!((rping.port, rping.count, rping.size), (7174, Some(10), 100));
+}
+
+#[test]
+fn a_mistake_is_named() {
+    for (line, message) in [
+        ("stauts", "unknown command `stauts`; did you mean `status`?"),
+        ("xyzzy", "unknown command `xyzzy`; `help` lists them"),
+        ("ping", "ADDR is missing; usage: ping ADDR"),
+        ("ping host", "bad value `host` for ADDR"),
+        ("ping 0.0.0.0", "bad value `0.0.0.0` for ADDR"),
+        ("ping 192.0.2.2 192.0.2.3", "unexpected `192.0.2.3`"),
+        ("ping 192.0.2.2 --udp", "unexpected `--udp`"),
+        ("ping 192.0.2.2 -c", "-c needs a value"),
+        ("ping 192.0.2.2 -c 0", "bad value `0` for -c"),
+        (
+            "ping 192.0.2.2 -s 65508",
+            "a size of 65508 is outside 0 to 65507 bytes",
+        ),
+        ("ping 192.0.2.2 -s 8,000", "bad value `8,000` for -s"),
+        ("ping 192.0.2.2 -i 0,5", "bad value `0,5` for -i"),
+        ("ping 192.0.2.2 -W 0", "bad value `0` for -W"),
+        (
+            "ping 192.0.2.2 -s 1 --sweep",
+            "-s and --sweep exclude each other",
+        ),
+        (
+            "echo 192.0.2.2 --tcp --udp",
+            "--tcp and --udp exclude each other",
+        ),
+        ("echo 192.0.2.2 -s 0", "a size of 0 is outside 1 to"),
+        ("rping", "expected -s or -c"),
+        ("rping -c", "-a ADDR is missing"),
+        ("link sideways", "expected up or down"),
+        ("multicast join 192.0.2.2", "expected a multicast address"),
+        ("shutdown now", "unexpected `now`"),
+    ] {
+        let found = parse(line).expect_err(line).to_string();
+        assert!(found.contains(message), "{line}: {found}");
+    }
+}
+
+#[test]
+fn help_covers_every_command_within_80_columns() {
+    let Ok(Command::Help(all)) = parse("help") else {
+        panic!()
+    };
+    assert!(all.to_string().lines().all(|line| line.len() <= 80));
+    for name in command::names() {
+        let Ok(Command::Help(one)) = parse(&format!("{name} --help")) else {
+            panic!("{name}")
+        };
+        assert!(one.to_string().starts_with(name) && all.to_string().contains(&one.to_string()));
+    }
+}

@@ -1,0 +1,290 @@
+//! Settings as people type them, and the messages for their mistakes.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use ironband_settings::{
+    Argument, COMMAND_LINE_BYTES_MAX, Card, FILE_BYTES_MAX, Interrupts, Ip, Mode, Port, Settings,
+    Then, parse,
+};
+
+const CLEAN: &str = "ip=192.0.2.1/24
+ip6=2001:db8::1/48
+gateway=192.0.2.254,2001:db8::fe
+client_id=ff:00:1a
+card=0001:83:00.0
+port=2
+pkey=0x80ab
+mode=connected
+mtu=9000
+name=Zürich rack#3
+interrupts=poll
+defmt=on
+run=ping 192.0.2.2 -c 3; status
+wait=30
+then=poweroff
+";
+
+#[track_caller]
+fn read(file: impl AsRef<[u8]>, command_line: &str) -> Settings {
+    parse(file.as_ref(), command_line)
+        .into_result()
+        .unwrap_or_else(|errors| panic!("{errors}"))
+}
+
+fn errors(file: impl AsRef<[u8]>, command_line: &str) -> String {
+    parse(file.as_ref(), command_line).errors.to_string()
+}
+
+fn each_line(change: impl Fn(&str, &str) -> String) -> String {
+    let lines = CLEAN.lines().map(|line| line.split_once('=').unwrap());
+    lines
+        .map(|(key, value)| change(key, value) + "\n")
+        .collect()
+}
+
+fn utf16(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(order).collect()
+}
+
+#[test]
+fn nothing_gives_the_documented_defaults() {
+    let settings = read("", "");
+    assert_eq!(
+        (settings.ip, settings.port, settings.pkey),
+        (Ip::Dhcp, Port::Auto, None)
+    );
+    assert_eq!(
+        (settings.mode, settings.interrupts),
+        (Mode::Datagram, Interrupts::Msix)
+    );
+    assert_eq!(
+        (settings.run, settings.wait_s, settings.then),
+        (None, 120, Then::Stay)
+    );
+}
+
+#[test]
+fn every_key_has_its_value() {
+    let settings = read(CLEAN, "");
+    let v6 = |last| Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, last);
+    assert_eq!(settings.ip, Ip::Static(Ipv4Addr::new(192, 0, 2, 1), 24));
+    assert_eq!(
+        (settings.ip6, settings.gateway6),
+        (Some((v6(1), 48)), Some(v6(0xfe)))
+    );
+    assert_eq!(settings.gateway, Some(Ipv4Addr::new(192, 0, 2, 254)));
+    assert_eq!(settings.client_id.as_deref(), Some(&[0xff, 0, 0x1a][..]));
+    assert_eq!(
+        settings.card,
+        Card::At {
+            segment: 1,
+            bus: 0x83,
+            device: 0,
+            function: 0
+        }
+    );
+    assert_eq!(
+        (settings.port.number(), settings.pkey),
+        (Some(2), Some(0x80ab))
+    );
+    assert_eq!((settings.mode, settings.mtu), (Mode::Connected, Some(9000)));
+    assert_eq!(settings.name.as_deref(), Some("Zürich rack#3"));
+    assert_eq!(
+        (settings.interrupts, settings.defmt),
+        (Interrupts::Poll, true)
+    );
+    assert_eq!(settings.run.as_deref(), Some("ping 192.0.2.2 -c 3; status"));
+    assert_eq!((settings.wait_s, settings.then), (30, Then::Poweroff));
+}
+
+#[test]
+fn files_as_editors_save_them_read_as_the_clean_one() {
+    let notepad = format!("\u{feff}{}", CLEAN.replace('\n', "\r\n"));
+    let shout = |key: &str, value: &str| match key {
+        "name" | "run" => format!("{}={value}", key.to_uppercase()),
+        _ => format!("{key}={value}").to_uppercase(),
+    };
+    let variants: [(&str, Vec<u8>); 16] = [
+        ("UTF-8 from Notepad", notepad.clone().into()),
+        ("UTF-16 from Notepad", utf16(&notepad, u16::to_le_bytes)),
+        ("big-endian UTF-16", utf16(&notepad, u16::to_be_bytes)),
+        ("UTF-16 with no mark", utf16(CLEAN, u16::to_le_bytes)),
+        ("CR alone", CLEAN.replace('\n', "\r").into()),
+        ("no final newline", CLEAN.trim_end().into()),
+        ("DOS end of file", format!("{CLEAN}\x1a\0\0").into()),
+        ("upper case", each_line(shout).into()),
+        (
+            "spaces",
+            each_line(|key, value| format!(" \t{key} =\u{a0}{value}\t ")).into(),
+        ),
+        (
+            "double quotes",
+            each_line(|key, value| format!("{key}=\"{value}\"")).into(),
+        ),
+        (
+            "single quotes",
+            each_line(|key, value| format!("{key} = '{value}' # it's")).into(),
+        ),
+        (
+            "curly quotes",
+            each_line(|key, value| format!("{key}=“{value}”")).into(),
+        ),
+        (
+            "comments",
+            each_line(|key, value| format!("\n# a=b\n;c\n{key}={value} # \"x")).into(),
+        ),
+        (
+            "a long comment",
+            format!("# {}\n{CLEAN}", "x".repeat(5000)).into(),
+        ),
+        (
+            "a Latin-1 comment",
+            [b"# Z\xfcrich\n", CLEAN.as_bytes()].concat(),
+        ),
+        (
+            "other spellings",
+            CLEAN
+                .replace("pkey", "P_Key")
+                .replace("/24", "/255.255.255.0")
+                .into(),
+        ),
+    ];
+    for (name, file) in variants {
+        assert_eq!(
+            parse(&file, "").into_result(),
+            Ok(read(CLEAN, "")),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_command_line_wins_and_an_empty_value_unsets() {
+    let settings = read(CLEAN, "port=1 run=");
+    assert_eq!(
+        (settings.port, settings.run, settings.wait_s),
+        (Port::One, None, 30)
+    );
+}
+
+#[test]
+fn the_command_line_takes_quotes_as_people_and_grub_write_them() {
+    for line in [r#"name="a \"b\"""#, r#""name=a \"b\"""#, r#"name='a "b"'"#] {
+        assert_eq!(read("", line).name.as_deref(), Some("a \"b\""), "{line}");
+    }
+    assert_eq!(read("", "name=Bob's wait=5").name.as_deref(), Some("Bob's"));
+    let words: Vec<_> = CLEAN
+        .lines()
+        .map(|line| Argument(line).to_string())
+        .collect();
+    assert_eq!(read("", &words.join(" ")), read(CLEAN, ""));
+}
+
+#[test]
+fn a_mistake_names_its_line_and_cause() {
+    for (line, message) in [
+        (
+            "gatway=192.0.2.9",
+            "unknown key `gatway`; did you mean `gateway`?",
+        ),
+        ("mdoe=connected", "unknown key `mdoe`; did you mean `mode`?"),
+        ("hostname=a", "unknown key `hostname`; did you mean `name`?"),
+        (
+            "zzzzzz=1",
+            "unknown key `zzzzzz`; the keys are ip ip6 gateway",
+        ),
+        ("\x1b[2J=1", "unknown key `\\u{1b}[2J`"),
+        ("WAIT=6", "`wait` is repeated; it was first set on line 1"),
+        (
+            "mode connected",
+            "expected key=value, found `mode connected`",
+        ),
+        (
+            "mode=fast",
+            "bad value `fast` for `mode`: expected datagram or connected",
+        ),
+        ("port=3", "expected 1, 2 or auto"),
+        ("ip=", "expected dhcp, or an address"),
+        ("ip=192.0.2.1", "add the prefix length"),
+        ("ip=192.0.2.010/24", "expected dhcp, or an address"),
+        ("ip=192.0.2.1/33", "a prefix length from 1 to 32"),
+        ("ip=192.0.2.1/255.0.255.0", "a prefix length from 1 to 32"),
+        ("ip=192.0.2.255/24", "broadcast address"),
+        ("ip=224.0.0.1/24", "a host cannot have that address"),
+        ("ip=2001:db8::1/64", "goes in `ip6`"),
+        ("ip6=ff02::1", "a host cannot have that address"),
+        ("gateway=192.0.2.1 192.0.2.2", "at most one IPv4"),
+        ("pkey=8001", "expected 0x and up to four hex digits"),
+        ("pkey=0x18001", "expected 0x and up to four hex digits"),
+        ("pkey=0x8000", "name no partition"),
+        ("mtu=2,044", "a whole number from 576 to 65520"),
+        ("mtu=9000", "datagram mode allows at most 4092"),
+        ("client_id=ff:é", "two or more hex bytes"),
+        ("client_id=aéb", "two or more hex bytes"),
+        ("card=03:20.0", "a PCI address"),
+        ("name=\"open", "a quote is not closed"),
+        ("name=\"a\" b", "`b` follows the closing quote"),
+        (
+            "run=status; pnig 192.0.2.2",
+            "unknown command `pnig`; did you mean `ping`?",
+        ),
+    ] {
+        let found = errors(format!("wait=5\r\n\r\n{line}\r\n"), "");
+        assert!(
+            found.starts_with("line 3: ") && found.contains(message),
+            "{line}: {found}"
+        );
+        assert!(!found.contains(char::is_control), "{found}");
+    }
+}
+
+#[test]
+fn settings_are_checked_against_each_other_after_the_command_line() {
+    assert_eq!(read("mtu=9000", "mode=connected").mtu, Some(9000));
+    assert_eq!(
+        errors("gateway=198.51.100.1", "ip=192.0.2.1/24"),
+        "line 1: `gateway` 198.51.100.1 is not another host on the subnet of 192.0.2.1/24"
+    );
+    assert_eq!(
+        errors("ip6=2001:db8::1", "mtu=600"),
+        "command line: `mtu` is 600, but `ip6` needs at least 1280"
+    );
+}
+
+#[test]
+fn command_line_mistakes_are_named() {
+    assert_eq!(
+        errors("", "port=1 port=2"),
+        "command line: `port` is repeated"
+    );
+    assert!(errors("", "run=sleep 1").contains("put quotes round a value that has spaces"));
+}
+
+#[test]
+fn good_lines_still_count_beside_a_bad_one() {
+    let parsed = parse(b"port=9\nname=Z\xfcrich\nwait=7\n", "");
+    assert_eq!((parsed.errors.len(), parsed.settings.wait_s), (2, 7));
+    assert!(
+        parsed
+            .errors
+            .to_string()
+            .ends_with("line 2: this is not UTF-8 or UTF-16 text; save it as UTF-8")
+    );
+}
+
+#[test]
+fn limits_are_exact() {
+    read(
+        "\n".repeat(FILE_BYTES_MAX),
+        &" ".repeat(COMMAND_LINE_BYTES_MAX),
+    );
+    assert_eq!(
+        errors("\n".repeat(FILE_BYTES_MAX + 1), ""),
+        "file: 65537 bytes is over the limit of 65536"
+    );
+    assert!(errors("", &" ".repeat(COMMAND_LINE_BYTES_MAX + 1)).contains("limit of 4096"));
+    read(format!("name={}", "n".repeat(64)), "");
+    assert!(errors(format!("name={}", "n".repeat(65)), "").contains("limit of 64 bytes"));
+    assert!(errors(format!("{}wait=1", " ".repeat(5000)), "").contains("over the limit"));
+    assert!(errors("x\n".repeat(20), "").ends_with("\nand 12 more"));
+}
