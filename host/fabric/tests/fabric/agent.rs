@@ -1,0 +1,180 @@
+//! The agents of adapters and switches, as a host's own tools reach them.
+
+use ironband_fabric::{MILLISECOND, Mad, Mtu, NodeId, PortChange, PortState, SECOND, SpecialQps};
+
+use crate::rig::{GET, Rig, SET, datagram, mad, put, status, u16_at};
+
+fn local(rig: &mut Rig, host: NodeId, request: &Mad) -> Option<Mad> {
+    rig.fabric
+        .adapter(host)
+        .process_mad(rig.now, 1, request, true)
+}
+
+/// A Set of the port's own PortInfo that changes neither of its states.
+fn port_info_set(rig: &mut Rig, host: NodeId) -> Mad {
+    let mut request = local(rig, host, &mad(1, GET, 0x15, 0)).unwrap();
+    request[3] = SET;
+    request[64 + 32] &= 0xf0;
+    request[64 + 33] &= 0x0f;
+    request
+}
+
+/// Sends an SMP along `path`; or, with `via`, by LID to that switch and then along `path`.
+fn directed(
+    rig: &mut Rig,
+    host: NodeId,
+    via: Option<u16>,
+    path: &[u8],
+    mut smp: Mad,
+) -> Option<Mad> {
+    let slid = via.map_or(0xffff, |_| rig.port(host).lid());
+    put(&mut smp, 6, [u8::from(via.is_none()), path.len() as u8]);
+    put(&mut smp, 32, [slid.to_be_bytes(), [0xff; 2]].concat());
+    put(&mut smp, 129, path);
+    let mut adapter = rig.fabric.adapter(host);
+    adapter.set_special_qps(SpecialQps::Both);
+    adapter.send(rig.now, 1, datagram(slid, via.unwrap_or(0xffff), 0, &smp));
+    adapter.set_special_qps(SpecialQps::Gsi);
+    rig.mads(host).pop()
+}
+
+#[test]
+fn directed_route_returns_by_the_ports_that_it_came_in_by() {
+    let (mut rig, [a, b]) = Rig::up();
+    let node_info = mad(0x81, GET, 0x11, 0);
+    let answer = directed(&mut rig, a, None, &[1, 2], node_info).unwrap();
+    assert_eq!(answer[3..8], [0x81, 0x80, 0, 1, 2]);
+    assert_eq!(answer[193..195], [1, 1]);
+    assert_eq!(answer[64 + 20..][..8], rig.port(b).guid().to_be_bytes());
+
+    let switch_lid = rig.port(a).sm_lid();
+    let combined = directed(&mut rig, a, Some(switch_lid), &[2], node_info).unwrap();
+    assert_eq!((combined[6], &combined[64..128]), (0, &answer[64..128]));
+    for dead_end in [&[1, 9][..], &[1, 200], &[1, 2, 1]] {
+        assert_eq!(directed(&mut rig, a, None, dead_end, node_info), None);
+    }
+}
+
+#[test]
+fn disabled_switch_port_stays_down_until_it_is_enabled() {
+    let (mut rig, [a, b]) = Rig::up();
+    for (physical, state) in [(0x30, PortState::Down), (0x20, PortState::Active)] {
+        let mut request = mad(0x81, SET, 0x15, 2);
+        request[64 + 33] = physical;
+        assert_eq!(
+            status(&directed(&mut rig, a, None, &[1], request).unwrap()),
+            0
+        );
+        rig.run(20 * MILLISECOND);
+        assert_eq!(rig.port(b).state(), state);
+    }
+}
+
+#[test]
+fn bad_requests_get_their_status() {
+    let (mut rig, [a]) = Rig::up();
+    let mut rearm = port_info_set(&mut rig, a);
+    rearm[64 + 32] |= 3;
+    let mut version_2 = mad(1, GET, 0x11, 0);
+    version_2[2] = 2;
+    for (request, expected) in [
+        (rearm, 0x1c),
+        (version_2, 0x04),
+        (mad(1, GET, 0x15, 3), 0x1c),
+        (mad(1, GET, 0x16, 4), 0x1c),
+        (mad(1, GET, 0x12, 0), 0x0c),
+        (mad(1, SET, 0x11, 0), 0x0c),
+        (mad(9, GET, 0x01, 0), 0x0c),
+    ] {
+        assert_eq!(
+            local(&mut rig, a, &request).as_ref().map(status),
+            Some(expected)
+        );
+    }
+}
+
+#[test]
+fn m_key_guards_sets_and_counts_violations() {
+    let (mut rig, [a]) = Rig::up();
+    let mut request = port_info_set(&mut rig, a);
+    request[64] = 0x5a;
+    request[64 + 34] = 0x40;
+    local(&mut rig, a, &request).unwrap();
+    assert_eq!(local(&mut rig, a, &request), None);
+    let hidden = local(&mut rig, a, &mad(1, GET, 0x15, 0)).unwrap();
+    assert_eq!((hidden[64], u16_at(&hidden, 64 + 44)), (0, 1));
+    request[24] = 0x5a;
+    assert_eq!(local(&mut rig, a, &request).unwrap()[64], 0x5a);
+}
+
+#[test]
+fn capability_trap_repeats_until_it_is_repressed() {
+    let (mut rig, [a]) = Rig::up();
+    rig.changes(a);
+    rig.fabric.adapter(a).set_special_qps(SpecialQps::Both);
+    rig.fabric
+        .adapter(a)
+        .set_capabilities(rig.now, 1, 0x0251_486a);
+    rig.run(SECOND);
+    let changes = rig.changes(a);
+    let [PortChange::Trap(trap), PortChange::Trap(_)] = &changes[..] else {
+        panic!("{changes:?}")
+    };
+    assert_eq!(
+        (u16_at(&trap[..], 68), &trap[80..84]),
+        (144, &[0x02, 0x51, 0x48, 0x6a][..])
+    );
+    rig.send(a, rig.port(a).sm_lid(), 0, &trap[..]);
+    let repress = rig.mads(a)[0];
+    assert_eq!((repress[3], local(&mut rig, a, &repress)), (7, None));
+    rig.run(5 * SECOND);
+    assert_eq!(rig.changes(a), []);
+}
+
+#[test]
+fn counters_count_and_clear() {
+    let (mut rig, [a, b]) = Rig::up();
+    let mut clear = mad(4, SET, 0x12, 0);
+    put(&mut clear, 65, [1, 0xff, 0xff]);
+    local(&mut rig, a, &clear);
+    rig.send(a, rig.port(b).lid(), 0x48, &[0; 2048]);
+    rig.fabric.adapter(a).set_mtu_cap(1, Mtu::Bytes1024);
+    rig.send(a, rig.port(b).lid(), 0x48, &[0; 2048]);
+    assert_eq!(rig.received(b).len(), 1, "the second is over the MTU");
+    let counters = local(&mut rig, a, &mad(4, GET, 0x12, 0)).unwrap();
+    let (discards, words, packets) = (
+        u16_at(&counters, 78),
+        u16_at(&counters, 90),
+        u16_at(&counters, 98),
+    );
+    assert_eq!((discards, words, packets), (1, (28 + 2048 + 4) / 4, 1));
+
+    let mut over_the_wire = mad(4, GET, 0x1d, 0);
+    over_the_wire[65] = 0xff;
+    assert_ne!(
+        u16_at(&rig.ask_sa(b, &over_the_wire)[0], 64 + 30),
+        0,
+        "the switch's packets sent"
+    );
+}
+
+#[test]
+fn switch_maps_service_levels_to_lanes() {
+    let (mut rig, [a, b]) = Rig::up();
+    for (lane, expected) in [(3, vec![3]), (15, vec![])] {
+        let mut request = mad(0x81, SET, 0x17, 0x0102);
+        request[64] = lane << 4;
+        directed(&mut rig, a, None, &[1], request).unwrap();
+        rig.send(a, rig.port(b).lid(), 0x48, b"data");
+        let sound = rig
+            .received(b)
+            .into_iter()
+            .map(|packet| ironband_fabric::Packet::from_wire(packet.bytes()));
+        assert_eq!(
+            sound
+                .map(|packet| packet.unwrap().headers().lrh.vl)
+                .collect::<Vec<_>>(),
+            expected
+        );
+    }
+}

@@ -1,0 +1,180 @@
+//! Topology files: what they build, how they may be typed, and their errors.
+
+use ironband_fabric::{Fabric, PortState, Topology};
+
+use crate::rig::{Rig, shared, status};
+
+const TWO_SWITCHES: &str = r#"# Two switches and two adapters.
+switchguid=0xa0(a0)
+Switch	8 "S-00000000000000a0"		# "left" base port 0 lid 1 lmc 0
+[1]	"H-0000000000000100"[1](1f1) 		# "alpha 4xEDR" lid 3 4xQDR
+[8]	"right"[8]		# "right" lid 2 4xFDR10
+
+Switch	8 "right"
+[2]	"beta"[1]
+
+devid=0x1007
+Ca	2 "H-0000000000000100"		# "alpha 4xEDR"
+[1](1f1) 	"S-00000000000000a0"[1]		# lid 3 lmc 0 "left" lid 1 4xQDR
+
+Ca	1 "beta"
+"#;
+
+#[test]
+fn file_gives_guids_links_and_routes() {
+    let mut rig = Rig::new(Fabric::from_topology(
+        1,
+        &Topology::parse(TWO_SWITCHES).unwrap(),
+    ));
+    let [a, b] = ["alpha", "beta"].map(|name| rig.fabric.find_adapter(name).unwrap());
+    assert_eq!(
+        (
+            rig.fabric.find_adapter("0x100"),
+            rig.fabric.find_adapter("left")
+        ),
+        (Some(a), None)
+    );
+    assert_eq!(rig.port(a).guid(), 0x1f1);
+    assert_eq!(
+        [a, b].map(|host| rig.port(host).link().unwrap().to_string()),
+        ["4xQDR", "4xFDR"]
+    );
+    rig.claim(a);
+    rig.claim(b);
+    rig.start();
+    assert!(rig.reaches(a, b));
+    assert_eq!(rig.path(b, rig.gid(a), 0xffff)[56 + 55], 0x87, "40 Gb/s");
+}
+
+#[test]
+fn other_ways_of_typing_it_read_the_same() {
+    let utf16 = |unit: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{TWO_SWITCHES}")
+            .encode_utf16()
+            .flat_map(unit)
+            .collect()
+    };
+    let variants: [Vec<u8>; 8] = [
+        TWO_SWITCHES.replace('\n', "\r\n").into(),
+        TWO_SWITCHES.replace('\n', "  \n\n  ").into(),
+        TWO_SWITCHES.replace('\t', " ").replace('=', " = ").into(),
+        TWO_SWITCHES
+            .replace("Switch", "SWITCH")
+            .replace("4xQDR", "4Xqdr")
+            .into(),
+        format!("\u{feff}{}", TWO_SWITCHES.trim_end()).into(),
+        TWO_SWITCHES.replace("[8]\t\"", "[8][ext 3]\t\"").into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ];
+    for (index, variant) in variants.iter().enumerate() {
+        assert_eq!(
+            Topology::parse(variant),
+            Topology::parse(TWO_SWITCHES),
+            "variant {index}"
+        );
+    }
+}
+
+#[test]
+fn mistakes_name_their_line_and_cause() {
+    for (good, bad, message) in [
+        (
+            "\"beta\"[1]",
+            "\"gamma\"[1]",
+            "line 8: no node is named \"gamma\"",
+        ),
+        (
+            "\"beta\"[1]",
+            "\"beta\"[2]",
+            "line 8: \"beta\" has no port 2",
+        ),
+        (
+            "[2]\t",
+            "[8]\t",
+            "line 8: port 8 of \"right\" already has another cable",
+        ),
+        ("[2]\t", "[0]\t", "line 8: expected a number from 1 to 254"),
+        (
+            "Ca\t1 \"beta\"",
+            "Ca\t1 \"right\"",
+            "line 14: there is already a node named \"right\"",
+        ),
+        ("Ca\t1", "Rt\t1", "line 14: routers are not simulated"),
+        (
+            "Ca\t1",
+            "caguid=0xa0\nCa\t1",
+            "line 15: another node or port already has the GUID",
+        ),
+        (
+            "0x1007",
+            "0x10007",
+            "line 10: the value does not fit in 16 bits",
+        ),
+        ("4xFDR10", "4xHDR", "line 5: \"4xHDR\" is not a link"),
+        (
+            "lid 1 4xQDR",
+            "lid 1 1xQDR",
+            "line 12: the other end of this cable says 4xQDR",
+        ),
+        ("# Two", "[1] \"beta\"[1] #", "line 1: a port comes before"),
+        (
+            TWO_SWITCHES,
+            "",
+            "line 1: the file has no Switch or Ca line",
+        ),
+        (
+            "# Two",
+            &"#".repeat(Topology::BYTES_MAX),
+            "line 1: the file is larger than 8 MiB",
+        ),
+    ] {
+        let error = Topology::parse(TWO_SWITCHES.replace(good, bad))
+            .unwrap_err()
+            .to_string();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn damaged_file_is_refused_or_builds() {
+    let random = &mut fastrand::Rng::with_seed(1);
+    let mut built = 0;
+    for _ in 0..3000 {
+        let mut file = TWO_SWITCHES.as_bytes().to_vec();
+        for _ in 0..2 {
+            let at = random.usize(..file.len());
+            file[at] = *random.choice(b"0129[]()\"#\n x\xff").unwrap();
+        }
+        if let Ok(topology) = Topology::parse(file) {
+            Rig::new(Fabric::from_topology(1, &topology)).start();
+            built += 1;
+        }
+    }
+    assert!(built > 100);
+}
+
+#[test]
+fn real_cluster_comes_up() {
+    let Some(file) = shared("topologies/cx3-qdr-cluster.ibnetdiscover") else {
+        return;
+    };
+    let mut rig = Rig::new(Fabric::from_topology(1, &Topology::parse(file).unwrap()));
+    let adapters: Vec<_> = rig.fabric.idle_adapters().collect();
+    assert_eq!((rig.fabric.switches().count(), adapters.len()), (8, 144));
+    let [a, b] =
+        ["stage1", "stage114"].map(|name| rig.claim(rig.fabric.find_adapter(name).unwrap()));
+    rig.start();
+    let ports = adapters
+        .iter()
+        .flat_map(|&id| [1, 2].map(|port| rig.fabric.port(id, port)))
+        .flatten();
+    assert_eq!(
+        ports
+            .filter(|port| port.state() == PortState::Active)
+            .count(),
+        145
+    );
+    assert!(rig.reaches(a, b) && rig.reaches(b, a));
+    assert_eq!(status(&rig.path(a, rig.gid(b), 0xffff)), 0);
+}
