@@ -171,7 +171,11 @@ impl Parser {
             return;
         };
         self.parsed.settings.mtu = None;
-        self.blame(Key::Mtu, cause);
+        // If the mode was refused, the MTU is probably right for the one that was meant.
+        let mode_place = self.places[Key::Mode as usize];
+        if !self.parsed.errors.iter().any(|error| Some(error.place()) == mode_place) {
+            self.blame(Key::Mtu, cause);
+        }
     }
 
     fn check_gateway(&mut self) {

@@ -73,7 +73,7 @@ fn seconds(typed: &str) -> Result<u32, Problem> {
 fn text<const N: usize>(typed: &str) -> Result<String<N>, Problem> {
     let mut text = String::new();
     for c in typed.chars() {
-        let c = if c == '\t' { ' ' } else { c };
+        let c = if matches!(c, '\t' | '\u{a0}') { ' ' } else { c };
         if c.is_control() || matches!(c, '\u{feff}' | '\u{200b}') {
             return Err(Because("it holds a control character"));
         }

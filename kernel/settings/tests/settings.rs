@@ -241,6 +241,7 @@ fn a_mistake_names_its_line_and_cause() {
 #[test]
 fn settings_are_checked_against_each_other_after_the_command_line() {
     assert_eq!(read("mtu=9000", "mode=connected").mtu, Some(9000));
+    assert_eq!(parse(b"mode=conected\nmtu=9000", "").errors.len(), 1);
     assert_eq!(
         errors("gateway=198.51.100.1", "ip=192.0.2.1/24"),
         "line 1: `gateway` 198.51.100.1 is not another host on the subnet of 192.0.2.1/24"
