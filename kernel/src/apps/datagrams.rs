@@ -1,0 +1,177 @@
+//! The ICMP and UDP side of `ping` and `echo`, in which many requests can be under way at once.
+
+use core::net::{IpAddr, SocketAddr};
+
+use heapless::Deque;
+use ironband_hca::{Instant, TimedOut};
+
+use super::Error;
+use super::pattern::Pattern;
+use super::probe::{Reply, Run};
+use crate::net::{self, IcmpSocket, UdpSocket};
+
+/// With this many requests since the oldest unanswered one, sending pauses.
+const WINDOW: usize = 512;
+
+pub(super) enum Channel<'m> {
+    Icmp(IcmpSocket<'m>, IpAddr),
+    Udp(UdpSocket<'m>, SocketAddr),
+}
+
+impl Channel<'_> {
+    /// False if there is no room yet.
+    fn try_send(&self, sequence: u16, size: usize) -> Result<bool, net::Error> {
+        let fill = |buffer: &mut [u8]| Pattern::new(sequence).fill(0, buffer);
+        let sent = match self {
+            Self::Icmp(socket, peer) => socket.try_send_with(*peer, sequence, size, fill),
+            Self::Udp(socket, peer) => socket.try_send_with(*peer, size, fill),
+        };
+        Ok(sent?.is_some())
+    }
+
+    /// A UDP reply too short to hold its number is taken to answer `latest`.
+    fn try_receive(&self, size: usize, latest: u16) -> Result<Option<Reply>, net::Error> {
+        let judge = |data: &[u8], from, sequence| {
+            let intact = data.len() == size && Pattern::new(sequence).matches(0, data);
+            Reply {
+                from,
+                bytes: data.len(),
+                sequence,
+                intact,
+            }
+        };
+        match self {
+            Self::Icmp(socket, _) => socket.try_receive_with(judge),
+            Self::Udp(socket, _) => socket.try_receive_with(|data, from| {
+                Ok(judge(
+                    data,
+                    from.ip(),
+                    Pattern::sequence_of(data).unwrap_or(latest),
+                ))
+            }),
+        }
+    }
+
+    fn numbers_replies_of(&self, size: usize) -> bool {
+        matches!(self, Self::Icmp(..)) || size >= size_of::<u16>()
+    }
+}
+
+/// The requests of one size.
+struct Exchange<'a, 'r, 'm> {
+    run: &'a mut Run<'r, 'm>,
+    channel: &'a Channel<'m>,
+    size: usize,
+    unsent: u32,
+    /// When each request left, up to the latest; `None` once it has been answered. The first is
+    /// always unanswered.
+    window: Deque<Option<Instant>, WINDOW>,
+    /// Whether each request waits for the end of the one before.
+    lock_step: bool,
+    /// Since when the socket has had no room.
+    blocked_since: Option<Instant>,
+}
+
+/// Sends the requests of one size, and waits until each has been answered or given up.
+pub(super) async fn exchange<'m>(
+    run: &mut Run<'_, 'm>,
+    channel: &Channel<'m>,
+    size: u32,
+) -> Result<(), Error> {
+    let (task, size) = (run.node.task(), size as usize);
+    let lock_step = run.probe.interval.is_zero() || !channel.numbers_replies_of(size);
+    let unsent = run.probe.count;
+    let mut exchange = Exchange {
+        run,
+        channel,
+        size,
+        unsent,
+        window: Deque::new(),
+        lock_step,
+        blocked_since: None,
+    };
+    while let Some(deadline) = exchange.advance(task.now())? {
+        // Anything may bring a reply, so look again in the next round, whenever that is.
+        let mut waited = false;
+        let next_round = || core::mem::replace(&mut waited, true).then_some(());
+        let (Ok(()) | Err(TimedOut)) = task.until_by(deadline, next_round).await;
+    }
+    Ok(())
+}
+
+impl Exchange<'_, '_, '_> {
+    /// Does what can be done now. Returns when to be called next, or `None` at the end.
+    fn advance(&mut self, now: Instant) -> Result<Option<Instant>, Error> {
+        self.take_replies()?;
+        let give_up_at = self.give_up(now);
+        if !self.may_send() {
+            return Ok(give_up_at);
+        }
+        if now < self.run.next_send {
+            return Ok(Instant::earliest(give_up_at, Some(self.run.next_send)));
+        }
+        self.send(now).map(Some)
+    }
+
+    fn latest(&self) -> u16 {
+        self.run.next_sequence().wrapping_sub(1)
+    }
+
+    fn take_replies(&mut self) -> Result<(), Error> {
+        while let Some(reply) = self.channel.try_receive(self.size, self.latest())? {
+            let age = usize::from(self.latest().wrapping_sub(reply.sequence));
+            let place = self.window.len().checked_sub(age + 1);
+            match place.and_then(|place| self.window.get_mut(place)?.take()) {
+                Some(sent_at) => self.run.on_reply(&reply, self.run.clock() - sent_at),
+                None => self.run.tally.counts.stray += 1,
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the oldest requests that are answered or overdue. Returns when the next will be.
+    fn give_up(&mut self, now: Instant) -> Option<Instant> {
+        loop {
+            if let Some(sent_at) = *self.window.front()? {
+                let due = sent_at + self.run.timeout();
+                if now < due {
+                    return Some(due);
+                }
+                self.run.on_lost(
+                    self.run
+                        .next_sequence()
+                        .wrapping_sub(self.window.len() as u16),
+                );
+            }
+            self.window.pop_front();
+        }
+    }
+
+    fn may_send(&self) -> bool {
+        let room = if self.lock_step {
+            self.window.is_empty()
+        } else {
+            !self.window.is_full()
+        };
+        room && self.unsent > 0
+    }
+
+    fn send(&mut self, now: Instant) -> Result<Instant, Error> {
+        let (sent_at, timeout) = (self.run.clock(), self.run.timeout());
+        if self.channel.try_send(self.run.next_sequence(), self.size)? {
+            self.window
+                .push_back(Some(sent_at))
+                .expect("may_send saw room");
+            self.run.on_sent();
+            self.unsent -= 1;
+            self.blocked_since = None;
+            return Ok(now + timeout); // The socket has asked for a round before then.
+        }
+        let stalled_at = *self.blocked_since.get_or_insert(now) + timeout;
+        if now < stalled_at {
+            Ok(stalled_at)
+        } else {
+            Err(Error::Stalled(timeout.as_secs()))
+        }
+    }
+}

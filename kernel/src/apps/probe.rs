@@ -1,0 +1,174 @@
+//! `ping` and `echo`: sends payloads of each size in turn, and checks every byte that comes back.
+
+use core::net::SocketAddr;
+
+use ironband_hca::{Duration, Instant};
+use ironband_settings::command::{Probe, Protocol, Sizes};
+
+use super::datagrams::{self, Channel};
+use super::sweep::{self, SizeList};
+use super::tally::{Millis, Tally};
+use super::{Error, span, stream};
+use crate::Node;
+use crate::net::{self, Sockets, TcpStream};
+
+/// A test under way.
+pub(super) struct Run<'a, 'm> {
+    pub(super) node: Node<'m>,
+    pub(super) probe: &'a Probe,
+    pub(super) tally: &'a mut Tally,
+    /// When the next request may leave.
+    pub(super) next_send: Instant,
+}
+
+impl Run<'_, '_> {
+    /// The next request's number, from 1. It wraps, as ICMP's does.
+    pub(super) fn next_sequence(&self) -> u16 {
+        (self.tally.counts.sent + 1) as u16
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        span(self.probe.timeout)
+    }
+
+    /// The clock itself: the time of the round would leave out the round's own work.
+    pub(super) fn clock(&self) -> Instant {
+        self.node.machine().now()
+    }
+
+    pub(super) fn on_sent(&mut self) {
+        self.tally.counts.sent += 1;
+        // Keep to the rate, but do not make up for a delay with a burst.
+        let (now, interval) = (self.node.task().now(), span(self.probe.interval));
+        let on_time = self.next_send + interval;
+        self.next_send = if on_time > now {
+            on_time
+        } else {
+            now + interval
+        };
+    }
+
+    pub(super) fn on_reply(&mut self, reply: &Reply, round_trip: Duration) {
+        self.tally.record(reply.intact, round_trip);
+        if self.is_verbose() {
+            let Reply {
+                from,
+                bytes,
+                sequence,
+                intact,
+            } = reply;
+            let is_ping = self.probe.protocol == Protocol::Icmp;
+            let (header, label) = if is_ping { (8, "icmp_seq") } else { (0, "seq") };
+            let (bytes, time) = (bytes + header, Millis(round_trip.as_micros()));
+            let remark = if *intact { "" } else { " (CORRUPT)" };
+            writeln!(
+                self.node,
+                "{bytes} bytes from {from}: {label}={sequence} time={time} ms{remark}"
+            );
+        }
+    }
+
+    pub(super) fn on_lost(&self, sequence: u16) {
+        if self.is_verbose() {
+            writeln!(self.node, "no reply to request {sequence}");
+        }
+    }
+
+    fn is_verbose(&self) -> bool {
+        !self.probe.quiet && self.probe.sizes != Sizes::Sweep
+    }
+}
+
+/// What came back for one request.
+pub(super) struct Reply {
+    pub(super) from: core::net::IpAddr,
+    pub(super) bytes: usize,
+    pub(super) sequence: u16,
+    pub(super) intact: bool,
+}
+
+enum Transport<'m> {
+    Datagrams(Channel<'m>),
+    Stream(TcpStream<'m>),
+}
+
+/// Runs the test. `tally` is up to date at every moment, so the caller may drop this at any.
+pub(crate) async fn run(node: Node<'_>, probe: &Probe, tally: &mut Tally) -> Result<(), Error> {
+    let sizes = sizes(node, probe)?;
+    announce(node, probe, &sizes);
+    let transport = open(node, probe).await?;
+    let mut run = Run {
+        node,
+        probe,
+        tally,
+        next_send: node.task().now(),
+    };
+    for &size in &sizes {
+        let before = run.tally.counts;
+        match &transport {
+            Transport::Datagrams(channel) => datagrams::exchange(&mut run, channel, size).await?,
+            Transport::Stream(stream) => stream::exchange(&mut run, stream, size).await?,
+        }
+        if sizes.len() > 1 && !probe.quiet {
+            let counts = run.tally.counts;
+            let (received, corrupt) = (
+                counts.received - before.received,
+                counts.corrupt - before.corrupt,
+            );
+            writeln!(
+                node,
+                "size {size}: {received} of {} intact, {corrupt} corrupt",
+                probe.count
+            );
+        }
+    }
+    Ok(())
+}
+
+async fn open<'m>(node: Node<'m>, probe: &Probe) -> Result<Transport<'m>, Error> {
+    let sockets = Sockets::for_console(node)?;
+    let peer = |port| SocketAddr::new(probe.address, port);
+    Ok(match probe.protocol {
+        Protocol::Icmp => Transport::Datagrams(Channel::Icmp(sockets.icmp()?, probe.address)),
+        Protocol::Udp(port) => Transport::Datagrams(Channel::Udp(sockets.udp_bind(0)?, peer(port))),
+        Protocol::Tcp(port) => {
+            let connecting = node
+                .task()
+                .timeout(span(probe.timeout), sockets.tcp_connect(peer(port)));
+            Transport::Stream(connecting.await.unwrap_or(Err(net::Error::TimedOut))?)
+        }
+    })
+}
+
+fn sizes(node: Node<'_>, probe: &Probe) -> Result<SizeList, Error> {
+    let ipoib = node.stack().or(Err(net::Error::NoAddress))?.ipoib.borrow();
+    let link = ipoib.link().ok_or(net::Error::NoAddress)?;
+    // Until the peer has been resolved, nobody knows whether it takes the larger MTU.
+    let (mtu, datagram_mtu) = (usize::from(link.mtu), usize::from(link.datagram_mtu));
+    let is_limited = probe.address.is_ipv6() && !matches!(probe.protocol, Protocol::Tcp(_));
+    let max = mtu.saturating_sub(sweep::overhead(probe));
+    match &probe.sizes {
+        Sizes::List(sizes) if is_limited && sizes.iter().any(|&size| size as usize > max) => {
+            Err(Error::OverIpv6Mtu(max))
+        }
+        Sizes::List(sizes) => Ok(sizes.iter().copied().collect()),
+        Sizes::Sweep if is_limited => Ok(sweep::sizes(
+            probe,
+            [datagram_mtu.min(mtu), ipoib.mtu_towards(probe.address)],
+        )),
+        Sizes::Sweep => Ok(sweep::sizes(probe, [datagram_mtu.min(mtu), mtu])),
+    }
+}
+
+fn announce(node: Node<'_>, probe: &Probe, sizes: &[u32]) {
+    let address = probe.address;
+    match probe.protocol {
+        Protocol::Icmp => write!(node, "PING {address}"),
+        Protocol::Udp(port) => write!(node, "ECHO {address} UDP port {port}"),
+        Protocol::Tcp(port) => write!(node, "ECHO {address} TCP port {port}"),
+    }
+    match sizes {
+        [size] => writeln!(node, ": {size} bytes of data"),
+        _ => writeln!(node, ": {} sizes", sizes.len()),
+    }
+}

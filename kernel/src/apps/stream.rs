@@ -1,0 +1,128 @@
+//! The TCP side of `echo`, and `stream`.
+
+use ironband_hca::{Duration, Task};
+use ironband_settings::command::{RESULT, Stream};
+
+use super::Error;
+use super::pattern::Pattern;
+use super::probe::{Reply, Run};
+use super::tally::Millis;
+use crate::Node;
+use crate::net::{Sockets, TcpStream};
+
+/// How long `stream` waits for its peer to take more.
+const STALL_MAX: Duration = Duration::from_secs(30);
+
+/// One message on its way out and, for an echo, back.
+struct Transfer<'a, 'm> {
+    stream: &'a TcpStream<'m>,
+    pattern: Pattern,
+    unwritten: core::ops::Range<u64>,
+    unread: core::ops::Range<u64>,
+    intact: bool,
+}
+
+impl<'a, 'm> Transfer<'a, 'm> {
+    fn new(stream: &'a TcpStream<'m>, sequence: u16, out: u64, back: u64) -> Self {
+        let pattern = Pattern::new(sequence);
+        Self {
+            stream,
+            pattern,
+            unwritten: 0..out,
+            unread: 0..back,
+            intact: true,
+        }
+    }
+
+    /// Writes and reads together, since an echo service stops reading when it cannot write.
+    /// Returns whether what came back was intact.
+    async fn run(mut self, task: Task<'_>, stall_max: Duration) -> Result<bool, Error> {
+        while !(self.unwritten.is_empty() && self.unread.is_empty()) {
+            let progress = || self.advance().map(|moved| moved.then_some(())).transpose();
+            let outcome = task.until_by(task.now() + stall_max, progress).await;
+            outcome.or(Err(Error::Stalled(stall_max.as_secs())))??;
+        }
+        Ok(self.intact)
+    }
+
+    /// True if a byte moved.
+    fn advance(&mut self) -> Result<bool, Error> {
+        let Self {
+            stream,
+            pattern,
+            unwritten,
+            unread,
+            intact,
+        } = self;
+        let part = |left: &core::ops::Range<u64>, room: usize| {
+            (left.end - left.start).min(room as u64) as usize
+        };
+        let before = (unwritten.start, unread.start);
+        if !unwritten.is_empty() {
+            let written = stream.try_write_with(|buffer| {
+                let bytes = part(unwritten, buffer.len());
+                pattern.fill(unwritten.start, &mut buffer[..bytes]);
+                bytes
+            })?;
+            unwritten.start += written.unwrap_or(0) as u64;
+        }
+        if !unread.is_empty() {
+            let read = stream.try_read_with(|data| {
+                let bytes = part(unread, data.len());
+                *intact &= pattern.matches(unread.start, &data[..bytes]);
+                bytes
+            })?;
+            if read == Some(0) {
+                return Err(Error::EndedEarly);
+            }
+            unread.start += read.unwrap_or(0) as u64;
+        }
+        Ok(before != (unwritten.start, unread.start))
+    }
+}
+
+/// Sends the messages of one size, each after the echo of the one before.
+pub(super) async fn exchange<'m>(
+    run: &mut Run<'_, 'm>,
+    stream: &TcpStream<'m>,
+    size: u32,
+) -> Result<(), Error> {
+    let task = run.node.task();
+    for _ in 0..run.probe.count {
+        task.sleep_until(run.next_send).await;
+        let (sequence, started) = (run.next_sequence(), run.clock());
+        run.on_sent();
+        let transfer = Transfer::new(stream, sequence, size.into(), size.into());
+        let intact = transfer.run(task, run.timeout()).await?;
+        let reply = Reply {
+            from: stream.peer().ip(),
+            bytes: size as usize,
+            sequence,
+            intact,
+        };
+        run.on_reply(&reply, run.clock() - started);
+    }
+    Ok(())
+}
+
+/// Times a stream from its first byte until the peer has acknowledged the last.
+pub(crate) async fn run(node: Node<'_>, request: &Stream) -> Result<(), Error> {
+    let (task, Stream { peer, bytes, .. }) = (node.task(), *request);
+    let stream = Sockets::for_console(node)?.tcp_connect(peer).await?;
+    let started = node.machine().now();
+    Transfer::new(&stream, 0, bytes, 0)
+        .run(task, STALL_MAX)
+        .await?;
+    let finished = task.timeout(STALL_MAX, stream.finish()).await;
+    finished.or(Err(Error::Stalled(STALL_MAX.as_secs())))??;
+    let micros = (node.machine().now() - started).as_micros().max(1);
+    // Bits per microsecond are megabits per second; this is in thousandths of them.
+    let rate = Millis(bytes * 8 * 1000 / micros);
+    writeln!(
+        node,
+        "{bytes} bytes to {peer} in {} ms: {rate} Mbit/s",
+        Millis(micros)
+    );
+    writeln!(node, "{RESULT}bytes={bytes} time_us={micros}");
+    Ok(())
+}

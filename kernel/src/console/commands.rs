@@ -1,0 +1,123 @@
+//! What each command does.
+#![expect(
+    clippy::result_large_err,
+    reason = "there is no heap to box a reason in"
+)]
+
+use core::net::IpAddr;
+
+use ironband_settings::command::{self, Command, Probe};
+
+use super::diagnosis::Diagnosis;
+use super::reason::Reason;
+use super::{Console, reports};
+use crate::apps::tally::Tally;
+use crate::apps::{self, span};
+use crate::node::Stack;
+use crate::{Ending, net};
+
+impl<'m> Console<'_, 'm> {
+    pub(super) async fn execute(&mut self, text: &str) -> Result<(), Reason> {
+        let node = self.node;
+        match command::parse(text).map_err(Reason::new)? {
+            Command::Probe(probe) => self.probe(&probe).await?,
+            Command::Stream(stream) => {
+                let outcome = self
+                    .keyboard
+                    .watch(apps::stream::run(node, &stream))
+                    .await?;
+                outcome.map_err(|error| self.explain(error))?;
+            }
+            Command::Rping(rping) => {
+                let outcome = self
+                    .keyboard
+                    .watch(apps::rping::command(node, &rping))
+                    .await?;
+                outcome.map_err(Reason::new)?;
+            }
+            Command::Status { wait } => self.status(wait).await?,
+            Command::Neighbours => reports::neighbours(node, self.stack()?),
+            Command::Connections => reports::connections(node, self.stack()?),
+            Command::Counters { all } => reports::counters(node, all),
+            Command::Pools => reports::pools(node),
+            Command::Settings => {
+                write!(node, "{}", node.settings());
+                reports::settings_errors(node);
+            }
+            Command::Link { up } => {
+                self.stack()?.ipoib.borrow_mut().set_enabled(up);
+                node.task().yield_now().await;
+            }
+            Command::Multicast { join, group } => self.multicast(join, group)?,
+            Command::Sleep(time) => self.keyboard.watch(node.task().sleep(span(time))).await?,
+            Command::Shutdown => self.ending = Some(Ending::PowerOff),
+            Command::Reboot => self.ending = Some(Ending::Reboot),
+            Command::Help(help) => write!(node, "{help}"),
+        }
+        Ok(())
+    }
+
+    fn stack(&self) -> Result<&'m Stack<'m>, Reason> {
+        self.node.stack().map_err(Reason::new)
+    }
+
+    async fn probe(&mut self, probe: &Probe) -> Result<(), Reason> {
+        let (node, started, mut tally) = (self.node, self.node.now(), Tally::new());
+        let outcome = self
+            .keyboard
+            .watch(apps::probe::run(node, probe, &mut tally))
+            .await;
+        writeln!(node, "{}", tally.summary(probe, node.now() - started));
+        outcome?.map_err(|error| self.explain(error))?;
+        if tally.counts.all_intact() {
+            Ok(())
+        } else {
+            Err(Reason::new(tally.counts))
+        }
+    }
+
+    /// Says why there is no address, where that is the trouble.
+    fn explain(&self, error: apps::Error) -> Reason {
+        let diagnosis = Diagnosis::of(self.node);
+        match error {
+            apps::Error::Socket(net::Error::NoAddress) if !diagnosis.is_up() => {
+                Reason::new(diagnosis)
+            }
+            _ => Reason::new(error),
+        }
+    }
+
+    async fn status(&mut self, wait: core::time::Duration) -> Result<(), Reason> {
+        let node = self.node;
+        let settled =
+            || Some(Diagnosis::of(node)).filter(|state| state.is_up() || state.is_final());
+        let waiting = node.task().until_by(node.now() + span(wait), settled);
+        let diagnosis = self
+            .keyboard
+            .watch(waiting)
+            .await?
+            .unwrap_or_else(|_| Diagnosis::of(node));
+        reports::status(node);
+        if !diagnosis.is_up() {
+            return Err(Reason::new(diagnosis));
+        }
+        writeln!(node, "status: {diagnosis}");
+        Ok(())
+    }
+
+    fn multicast(&self, join: bool, group: IpAddr) -> Result<(), Reason> {
+        let stack = self.stack()?;
+        let (mut ipoib, mut net) = (stack.ipoib.borrow_mut(), stack.net.borrow_mut());
+        self.node.task().poll_again();
+        net.set_membership(group, join).map_err(Reason::new)?;
+        let outcome = if join {
+            ipoib.join(group)
+        } else {
+            ipoib.leave(group)
+        };
+        if join && outcome.is_err() {
+            net.set_membership(group, false).map_err(Reason::new)?;
+        }
+        outcome.map_err(Reason::new)
+    }
+}

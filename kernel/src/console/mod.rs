@@ -1,0 +1,189 @@
+//! The operator's console: a task that reads and runs commands, runs the `run` setting, and reports
+//! each change in the node's state.
+
+mod commands;
+mod diagnosis;
+mod editor;
+mod keyboard;
+mod keys;
+mod reason;
+mod reports;
+mod script;
+mod watcher;
+
+use core::cell::{Cell, RefCell};
+use core::fmt::{self, Write};
+use core::future::pending;
+
+use embassy_futures::join::join;
+use ironband_settings::command::{self, FAILED, LINE_BYTES_MAX, OK};
+
+use crate::{Ending, Node};
+use editor::{Editor, Entered};
+use keyboard::{Interrupted, Keyboard};
+use reason::Reason;
+use script::Script;
+
+/// Runs for as long as the node does.
+pub(crate) async fn run(node: Node<'_>) {
+    let screen = Screen {
+        node,
+        editor: RefCell::default(),
+        at_prompt: Cell::new(false),
+    };
+    reports::settings_errors(node);
+    let mut console = Console {
+        node,
+        screen: &screen,
+        keyboard: Keyboard::new(node),
+        ending: None,
+    };
+    join(watcher::run(&screen), console.run()).await;
+}
+
+/// The console's output, shared by the commands and the messages that come between them.
+struct Screen<'m> {
+    node: Node<'m>,
+    editor: RefCell<Editor>,
+    at_prompt: Cell<bool>,
+}
+
+impl Screen<'_> {
+    fn edit<T: Default>(
+        &self,
+        action: impl FnOnce(&mut Editor, &mut dyn Write) -> Result<T, fmt::Error>,
+    ) -> T {
+        struct Terminal<'m>(Node<'m>);
+
+        impl Write for Terminal<'_> {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                self.0.machine().write_str(text);
+                Ok(())
+            }
+        }
+
+        action(&mut self.editor.borrow_mut(), &mut Terminal(self.node)).unwrap_or_default()
+    }
+
+    fn show_prompt(&self) {
+        self.at_prompt.set(true);
+        self.edit(|editor, out| editor.show(out));
+    }
+
+    /// Returns whether it was showing.
+    fn hide_prompt(&self) -> bool {
+        let showing = self.at_prompt.replace(false);
+        if showing {
+            self.edit(|editor, out| editor.hide(out));
+        }
+        showing
+    }
+
+    /// Prints a line without spoiling one that is being typed.
+    fn announce(&self, message: fmt::Arguments<'_>) {
+        let showing = self.hide_prompt();
+        writeln!(self.node, "{message}");
+        if showing {
+            self.show_prompt();
+        }
+    }
+}
+
+struct Console<'a, 'm> {
+    node: Node<'m>,
+    screen: &'a Screen<'m>,
+    keyboard: Keyboard<'m>,
+    /// Set by `shutdown` and `reboot`, and acted on once their outcome has been printed.
+    ending: Option<Ending>,
+}
+
+/// What the console waits for at its prompt.
+#[expect(clippy::large_enum_variant, reason = "there is no heap to box it in")]
+enum Input {
+    Typed(Entered),
+    ScriptDue,
+}
+
+impl Console<'_, '_> {
+    async fn run(&mut self) {
+        let mut script = Script::new(self.node);
+        let ending = loop {
+            if let Some(ending) = self.ending {
+                break ending;
+            }
+            self.screen.show_prompt();
+            match self.input(script.as_ref()).await {
+                Input::Typed(entered) => {
+                    self.screen.at_prompt.set(false);
+                    self.obey(entered).await;
+                }
+                Input::ScriptDue => {
+                    self.screen.hide_prompt();
+                    if let Some(script) = script.take() {
+                        script.run(self).await;
+                    }
+                }
+            }
+        };
+        self.node.end(ending);
+        pending().await
+    }
+
+    async fn input(&mut self, script: Option<&Script<'_>>) -> Input {
+        let (task, screen) = (self.node.task(), self.screen);
+        let ready = || {
+            if script.is_some_and(Script::is_due) {
+                return Some(Input::ScriptDue);
+            }
+            core::iter::from_fn(|| self.keyboard.next())
+                .find_map(|byte| screen.edit(|editor, out| editor.feed(byte, out)))
+                .map(Input::Typed)
+        };
+        match script {
+            Some(script) => task
+                .until_by(script.deadline, ready)
+                .await
+                .unwrap_or(Input::ScriptDue),
+            None => task.until(ready).await,
+        }
+    }
+
+    /// A typed line is one command to a program that drives the console: it stops at the first
+    /// failure, and has one outcome.
+    async fn obey(&mut self, entered: Entered) {
+        let outcome = match entered {
+            Entered::Line(line) if command::split(&line).next().is_none() => return,
+            Entered::Cancelled => return,
+            Entered::Line(line) => self.execute_all(&line).await,
+            Entered::TooLong => Err(Reason::new(format_args!(
+                "a line is limited to {LINE_BYTES_MAX} bytes"
+            ))),
+            Entered::NotAscii => Err(Reason::new("the line has characters that are not ASCII")),
+        };
+        self.print_outcome(&outcome);
+        // Pasted input must not keep the DPCs waiting.
+        self.node.task().yield_now().await;
+    }
+
+    async fn execute_all(&mut self, line: &str) -> Result<(), Reason> {
+        for text in command::split(line) {
+            if self.ending.is_none() {
+                self.execute(text).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn print_outcome(&self, outcome: &Result<(), Reason>) {
+        match outcome {
+            Ok(()) => writeln!(self.node, "{OK}"),
+            Err(reason) => writeln!(self.node, "{FAILED}{reason}"),
+        }
+    }
+}
+
+impl From<Interrupted> for Reason {
+    fn from(_: Interrupted) -> Self {
+        Self::interrupted()
+    }
+}

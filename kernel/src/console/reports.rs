@@ -1,0 +1,165 @@
+//! The tables and listings that commands print.
+
+use core::fmt::{self, Display};
+
+use ironband_hca::ib::Port;
+use ironband_hca::verbs::{LinkSpeed, PortInfo, PortState, Verbs};
+use ironband_settings::Place;
+
+use crate::Node;
+use crate::node::Stack;
+
+pub(super) fn settings_errors(node: Node<'_>) {
+    let errors = node.settings_errors();
+    for error in errors.iter() {
+        let source = if error.place() == Place::CommandLine {
+            ""
+        } else {
+            "node.cfg "
+        };
+        writeln!(node, "settings: {source}{error}");
+    }
+    if let more @ 1.. = errors.len() - errors.iter().count() {
+        writeln!(node, "settings: and {more} more mistakes");
+    }
+}
+
+fn ports<'a>(verbs: &'a dyn Verbs<'_>) -> impl Iterator<Item = (u8, Option<PortInfo>)> + 'a {
+    let count = verbs.info().map_or(0, |info| info.port_count);
+    (1..=count).map(|number| (number, verbs.port(Port(number))))
+}
+
+/// The card's banner, once it has started.
+pub(super) fn card<'a>(verbs: &'a dyn Verbs<'_>) -> Option<impl Display + 'a> {
+    let info = verbs.info()?;
+    Some(fmt::from_fn(move |f| {
+        let [major, minor, subminor] = info.firmware;
+        let board = info
+            .board_id
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
+        write!(
+            f,
+            "card: {}, firmware {major}.{minor}.{subminor}, ",
+            info.model
+        )?;
+        write!(f, "board {}, ", board.escape_ascii())?;
+        writeln!(
+            f,
+            "{}",
+            if info.interrupts {
+                "MSI-X interrupts"
+            } else {
+                "polling"
+            }
+        )?;
+        write!(f, "GUIDs: node {}", info.node_guid)?;
+        ports(verbs).try_for_each(|(number, port)| match port {
+            Some(port) => write!(f, ", port {number} {}", port.gid.guid()),
+            None => write!(f, ", port {number} is not InfiniBand"),
+        })
+    }))
+}
+
+/// Everything that is known, from the card up.
+pub(super) fn status(node: Node<'_>) {
+    settings_errors(node);
+    let Ok(stack) = node.stack() else { return };
+    if let Some(card) = card(stack.verbs) {
+        writeln!(node, "{card}");
+    }
+    for (number, info) in ports(stack.verbs) {
+        if let Some(info) = info {
+            writeln!(node, "port {number}: {}", port(info));
+        }
+    }
+    interface(node, stack);
+}
+
+fn port(info: PortInfo) -> impl Display {
+    fmt::from_fn(move |f| {
+        let state = match info.state {
+            PortState::Down => return f.write_str("Down"),
+            PortState::Init => "Init",
+            PortState::Armed => "Armed",
+            PortState::Active => "Active",
+        };
+        let speed = match info.speed {
+            LinkSpeed::Sdr => "SDR",
+            LinkSpeed::Ddr => "DDR",
+            LinkSpeed::Qdr => "QDR",
+            LinkSpeed::Fdr => "FDR",
+            LinkSpeed::Edr => "EDR",
+            _ => "of unknown speed",
+        };
+        write!(
+            f,
+            "{state}, {}x {speed}, MTU {}, ",
+            info.lanes,
+            info.mtu.bytes()
+        )?;
+        write!(
+            f,
+            "LID {}, SM LID {}, GID {}",
+            info.lid.0, info.sm_lid.0, info.gid
+        )
+    })
+}
+
+fn interface(node: Node<'_>, stack: &Stack<'_>) {
+    let ipoib = stack.ipoib.borrow();
+    if let Some(link) = ipoib.link() {
+        write!(node, "ipoib: port {}, P_Key {}, ", link.port.0, link.pkey);
+        writeln!(
+            node,
+            "{} mode, MTU {}\naddress: {}",
+            link.mode, link.mtu, link.address
+        );
+    }
+    let addresses = ipoib.addresses();
+    if let Some(address) = addresses.ipv4 {
+        writeln!(node, "ip: {address}");
+    }
+    for address in [addresses.link_local, addresses.ipv6].into_iter().flatten() {
+        writeln!(node, "ip6: {address}");
+    }
+    if let Some(gateway) = ipoib.gateway() {
+        writeln!(node, "gateway: {gateway}");
+    }
+}
+
+/// Prints each item on a line, and returns how many there were.
+fn list(node: Node<'_>, items: impl Iterator<Item = impl Display>) -> usize {
+    items.inspect(|item| writeln!(node, "{item}")).count()
+}
+
+pub(super) fn neighbours(node: Node<'_>, stack: &Stack<'_>) {
+    let count = list(node, stack.ipoib.borrow().neighbours());
+    writeln!(node, "neighbours: {count}");
+}
+
+pub(super) fn connections(node: Node<'_>, stack: &Stack<'_>) {
+    let infiniband = list(node, stack.management.borrow().connections());
+    let tcp = list(node, stack.net.borrow().connections());
+    writeln!(node, "connections: {infiniband} InfiniBand, {tcp} TCP");
+}
+
+pub(super) fn counters(node: Node<'_>, all: bool) {
+    node.counters(&mut |name, value| {
+        if all || value > 0 {
+            writeln!(node, "{name:<40} {value}");
+        }
+    });
+}
+
+pub(super) fn pools(node: Node<'_>) {
+    writeln!(node, "{:<40} {:>8} {:>8}", "pool", "used", "capacity");
+    node.census(&mut |pool| {
+        writeln!(
+            node,
+            "{:<40} {:>8} {:>8}",
+            pool.name, pool.used, pool.capacity
+        )
+    });
+}

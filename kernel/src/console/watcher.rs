@@ -1,0 +1,44 @@
+//! Prints the card's banner, and a line whenever the node's state changes.
+
+use ironband_hca::Duration;
+use ironband_hca::verbs::DeviceState;
+
+use super::Screen;
+use super::diagnosis::Diagnosis;
+use super::reports;
+
+/// Bring-up passes through "no link" and "no subnet manager". They are news only if they last.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(screen: &Screen<'_>) {
+    let node = screen.node;
+    let Ok(stack) = node.stack() else {
+        return screen.announce(format_args!("status: {}", Diagnosis::of(node)));
+    };
+    // Far cheaper than a diagnosis, and it changes whenever that does.
+    let version = || (stack.verbs.state(), stack.ipoib.borrow().generation());
+    let (mut reported, mut introduced) = (Diagnosis::Card(DeviceState::Starting), false);
+    let (mut current, mut since) = (reported, node.now());
+    loop {
+        let (seen, diagnosis) = (version(), Diagnosis::of(node));
+        if !introduced && let Some(card) = reports::card(stack.verbs) {
+            screen.announce(format_args!("{card}"));
+            introduced = true;
+        }
+        if diagnosis != current {
+            (current, since) = (diagnosis, node.now());
+        }
+        let urgent = current.is_up() || reported.is_up() || matches!(current, Diagnosis::Card(_));
+        let due = if urgent { since } else { since + SETTLING_TIME };
+        if current != reported && due <= node.now() {
+            screen.announce(format_args!("status: {current}"));
+            reported = current;
+        }
+        let changed = || (version() != seen).then_some(());
+        if current == reported {
+            node.task().until(changed).await;
+        } else {
+            node.task().until_by(due, changed).await.unwrap_or(());
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! How an application opens sockets.
+
+use core::net::SocketAddr;
+
+use super::{Error, Sockets, TcpListener, TcpStream, UdpSocket};
+use crate::{Client, Node};
+
+impl<'m> Sockets<'m> {
+    /// The owner of the console's sockets. No client has this token.
+    const CONSOLE: u64 = u64::MAX;
+
+    pub(crate) fn for_console(node: Node<'m>) -> Result<Self, Error> {
+        Self::for_owner(node, Self::CONSOLE)
+    }
+
+    fn for_owner(node: Node<'m>, owner: u64) -> Result<Self, Error> {
+        let stack = node.stack().or(Err(Error::NoAddress))?;
+        Ok(Self::new(&stack.net, node.task(), owner))
+    }
+}
+
+impl<'m> Client<'m> {
+    fn sockets(&self) -> Result<Sockets<'m>, Error> {
+        Sockets::for_owner(self.node(), self.token())
+    }
+
+    /// Opens a TCP connection, and gives up after 20 seconds.
+    ///
+    /// # Errors
+    /// [`Error::NoAddress`] before the node is up, [`Error::InvalidAddress`], [`Error::Full`],
+    /// [`Error::Refused`] or [`Error::TimedOut`].
+    pub async fn tcp_connect(&self, peer: SocketAddr) -> Result<TcpStream<'m>, Error> {
+        self.sockets()?.tcp_connect(peer).await
+    }
+
+    /// Takes TCP connections to `port` on any address that the node has, now or later.
+    ///
+    /// # Errors
+    /// [`Error::PortInUse`], [`Error::Full`], or [`Error::InvalidAddress`] for port 0.
+    pub fn tcp_listen(&self, port: u16) -> Result<TcpListener<'m>, Error> {
+        self.sockets()?.tcp_listen(port)
+    }
+
+    /// Binds a UDP port on any address that the node has, now or later. Port 0 picks a free one.
+    ///
+    /// # Errors
+    /// [`Error::PortInUse`] or [`Error::Full`].
+    pub fn udp_bind(&self, port: u16) -> Result<UdpSocket<'m>, Error> {
+        self.sockets()?.udp_bind(port)
+    }
+}

@@ -1,0 +1,62 @@
+//! Why a socket call failed.
+
+use embedded_io_async::ErrorKind;
+use ironband_hca::PoolFull;
+
+/// Why a socket call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no card, or no address of the peer's family yet.
+    #[error("this node has no address to send from")]
+    NoAddress,
+    /// The address is unspecified, the port is 0, or TCP was asked to reach a group.
+    #[error("that address or port cannot be used here")]
+    InvalidAddress,
+    /// Another socket, or the echo or discard service, has the port.
+    #[error("port {0} is in use")]
+    PortInUse(u16),
+    /// A limit was reached.
+    #[error(transparent)]
+    Full(#[from] PoolFull),
+    /// The datagram does not fit an IP packet or the socket's queue.
+    #[error("a datagram of {bytes} bytes is over the limit of {max}")]
+    TooLarge {
+        /// The datagram's size.
+        bytes: usize,
+        /// The most that can be sent.
+        max: usize,
+    },
+    /// The next datagram has this many bytes, more than the buffer. It stays queued.
+    #[error("the buffer is too small for a datagram of {0} bytes")]
+    BufferTooSmall(usize),
+    /// Nothing listens on the peer's port.
+    #[error("connection refused")]
+    Refused,
+    /// The peer aborted the connection.
+    #[error("connection reset by the peer")]
+    Reset,
+    /// The peer stopped answering.
+    #[error("the peer does not answer")]
+    TimedOut,
+    /// The socket, its client or the node was closed.
+    #[error("the socket is closed")]
+    Closed,
+}
+
+impl embedded_io_async::Error for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoAddress => ErrorKind::AddrNotAvailable,
+            Self::InvalidAddress | Self::TooLarge { .. } | Self::BufferTooSmall(_) => {
+                ErrorKind::InvalidInput
+            }
+            Self::PortInUse(_) => ErrorKind::AddrInUse,
+            Self::Full(_) => ErrorKind::OutOfMemory,
+            Self::Refused => ErrorKind::ConnectionRefused,
+            Self::Reset => ErrorKind::ConnectionReset,
+            Self::TimedOut => ErrorKind::TimedOut,
+            Self::Closed => ErrorKind::NotConnected,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What the three kinds of socket share: a task's way to the IP layer, and the owning handle.
+
+use core::cell::RefCell;
+use core::net::IpAddr;
+use core::ops::RangeInclusive;
+
+use ironband_hca::{Id, PoolFull, Task};
+use smoltcp::iface::Context;
+use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpAddress};
+
+use super::spares::Socket;
+use super::table::{Entry, Holder, Key, Open, Table};
+use super::{Error, Net};
+
+/// RFC 6335's dynamic ports.
+const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
+const IP_PACKET_BYTES_MAX: usize = 65_535;
+
+/// Opens sockets on behalf of one owner.
+#[derive(Clone, Copy)]
+pub(crate) struct Sockets<'m> {
+    pub(super) net: &'m RefCell<Net<'m>>,
+    pub(super) task: Task<'m>,
+    pub(super) owner: u64,
+}
+
+impl<'m> Sockets<'m> {
+    pub(crate) fn new(net: &'m RefCell<Net<'m>>, task: Task<'m>, owner: u64) -> Self {
+        Self { net, task, owner }
+    }
+
+    /// Takes a socket from its pool, and lets `prepare` bind or connect it.
+    pub(super) fn open(
+        self,
+        key: Key,
+        prepare: impl FnOnce(&mut Socket<'m>, &mut Context) -> Result<(), Error>,
+    ) -> Result<Handle<'m>, Error> {
+        let net = &mut *self.net.borrow_mut();
+        if net.stopped {
+            return Err(Error::Closed);
+        }
+        let holder = Holder::Client(self.owner);
+        if let Some(id) = net.table.find(&key) {
+            return match key {
+                Key::Udp { .. } | Key::Icmp { .. } if net.table.adopt(id, holder) => {
+                    Ok(Handle { sockets: self, id })
+                }
+                Key::Tcp { port, .. } | Key::Udp { port } => Err(Error::PortInUse(port)),
+                Key::Icmp { .. } => Err(PoolFull("ICMP sockets").into()),
+            };
+        }
+        let (id, socket) = net.table.open(key, holder, self.task.now())?;
+        if let Err(error) = prepare(socket, net.interface.context()) {
+            net.table.release(id);
+            return Err(error);
+        }
+        net.table.wake(id);
+        self.task.poll_again();
+        Ok(Handle { sockets: self, id })
+    }
+}
+
+/// What one attempt at an operation came to.
+pub(super) enum Attempt<T> {
+    /// Try again in a later round.
+    Wait,
+    /// Finished, and nothing for the DPC to do.
+    Done(T),
+    /// Finished, and the socket may have something to send.
+    Send(T),
+}
+
+/// Owns an open socket, and closes it when dropped.
+pub(super) struct Handle<'m> {
+    pub(super) sockets: Sockets<'m>,
+    pub(super) id: Id<Open>,
+}
+
+impl<'m> Handle<'m> {
+    /// `None` once the client or the node has closed it.
+    fn entry<'t>(&self, table: &'t mut Table<'m>) -> Option<&'t mut Entry<'m>> {
+        let holder = Holder::Client(self.sockets.owner);
+        table
+            .entries
+            .get_mut(self.id)
+            .filter(|entry| entry.holder == holder)
+    }
+
+    /// `None` if the operation must wait.
+    pub(super) fn attempt<T>(
+        &self,
+        operation: impl FnOnce(&mut Entry<'m>) -> Result<Attempt<T>, Error>,
+    ) -> Result<Option<T>, Error> {
+        let table = &mut self.sockets.net.borrow_mut().table;
+        let entry = self.entry(table).ok_or(Error::Closed)?;
+        Ok(match operation(entry)? {
+            Attempt::Wait => None,
+            Attempt::Done(value) => Some(value),
+            Attempt::Send(value) => {
+                entry.unsent = true;
+                table.wake(self.id);
+                self.sockets.task.poll_again();
+                Some(value)
+            }
+        })
+    }
+
+    /// Repeats a non-blocking call, once a round, until it has a result.
+    pub(super) async fn until<T>(
+        &self,
+        mut call: impl FnMut() -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        self.sockets.task.until(|| call().transpose()).await
+    }
+
+    /// Refuses a datagram that could never be sent. `header_bytes` are those of UDP or ICMP.
+    pub(super) fn check_datagram(
+        &self,
+        peer: IpAddr,
+        header_bytes: usize,
+        bytes: usize,
+    ) -> Result<(), Error> {
+        self.sockets.net.borrow().source_for(peer)?;
+        let ip_header_bytes = if peer.is_ipv4() {
+            IPV4_HEADER_LEN
+        } else {
+            IPV6_HEADER_LEN
+        };
+        check_size(bytes, IP_PACKET_BYTES_MAX - ip_header_bytes - header_bytes)
+    }
+}
+
+pub(super) fn check_size(bytes: usize, max: usize) -> Result<(), Error> {
+    if bytes <= max {
+        Ok(())
+    } else {
+        Err(Error::TooLarge { bytes, max })
+    }
+}
+
+impl Drop for Handle<'_> {
+    fn drop(&mut self) {
+        let Sockets { net, task, .. } = self.sockets;
+        let table = &mut net.borrow_mut().table;
+        if self.entry(table).is_some() {
+            table.close(self.id, task.now());
+            task.poll_again();
+        }
+    }
+}
+
+impl Net<'_> {
+    /// The address that packets to `peer` come from.
+    pub(super) fn source_for(&self, peer: IpAddr) -> Result<IpAddress, Error> {
+        if peer.is_unspecified() {
+            return Err(Error::InvalidAddress);
+        }
+        // With no IPv6 address, smoltcp offers the loopback one.
+        let source = self.interface.get_source_address(&peer.into());
+        source
+            .filter(|&source| self.interface.has_ip_addr(source))
+            .ok_or(Error::NoAddress)
+    }
+
+    /// A random port whose key is free.
+    pub(super) fn ephemeral_port(&mut self, key: impl Fn(u16) -> Key) -> Result<u16, Error> {
+        let skipped = self.random.below(EPHEMERAL_PORTS.len() as u64) as usize;
+        (EPHEMERAL_PORTS.skip(skipped).chain(EPHEMERAL_PORTS))
+            .find(|&port| self.table.find(&key(port)).is_none())
+            .ok_or(PoolFull("ephemeral ports").into())
+    }
+}

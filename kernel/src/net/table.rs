@@ -1,0 +1,317 @@
+//! The open sockets: who has each one, which packets are its own, and when it must run.
+
+use core::hash::{Hash, Hasher};
+use core::net::{IpAddr, SocketAddr};
+
+use ironband_hca::{
+    Arena, Deadlines, Duration, Id, Instant, Map, OutOfMemory, Pool, PoolFull, Usage,
+};
+use smoltcp::socket::tcp;
+
+use super::services::Service;
+use super::spares::{Socket, Spares};
+use super::{Error, Limits};
+
+/// The console's `ping` is the only user.
+const ICMP_SOCKETS: usize = 1;
+/// How long a dropped socket may take to send what it holds and to close.
+pub(super) const LINGER: Duration = Duration::from_secs(10);
+
+/// What marks a socket's packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Key {
+    Tcp { port: u16, peer: SocketAddr },
+    Udp { port: u16 },
+    Icmp { identifier: u16 },
+}
+
+impl Hash for Key {
+    /// One word, since this runs for every packet.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(match *self {
+            Self::Tcp { port, peer } => {
+                let host = match peer.ip() {
+                    IpAddr::V4(address) => address.to_bits(),
+                    IpAddr::V6(address) => address.to_bits() as u32,
+                };
+                u64::from(host) << 32 | u64::from(peer.port()) << 16 | u64::from(port)
+            }
+            Self::Udp { port } | Self::Icmp { identifier: port } => port.into(),
+        });
+    }
+}
+
+/// Who answers for a socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holder {
+    /// The client with this token.
+    Client(u64),
+    /// A listener, until the connection is accepted.
+    Listener(Id<Listener>),
+    Service(Service),
+    /// Nobody: it was dropped, and has until then to close in good order.
+    Closing(Instant),
+}
+
+pub(super) struct Entry<'m> {
+    pub(super) socket: Socket<'m>,
+    pub(super) key: Key,
+    pub(super) holder: Holder,
+    pub(super) opened: Instant,
+    /// TCP: the peer has sent its FIN.
+    pub(super) peer_finished: bool,
+    /// TCP: why the connection broke.
+    pub(super) failure: Option<Error>,
+    /// UDP and ICMP: how many datagrams are waiting to be read.
+    pub(super) unread: usize,
+    /// A task has queued something that the DPC may not have sent yet.
+    pub(super) unsent: bool,
+}
+
+impl Entry<'_> {
+    pub(super) fn is_tcp(&self) -> bool {
+        matches!(self.key, Key::Tcp { .. })
+    }
+}
+
+pub(super) struct Listener {
+    pub(super) port: u16,
+    pub(super) owner: u64,
+    /// Its connections that have not been accepted.
+    pub(super) backlog: usize,
+}
+
+/// The kind of [`Id`] that names an [`Entry`].
+pub(super) enum Open {}
+
+pub(super) struct Table<'m> {
+    pub(super) entries: Pool<'m, Entry<'m>, Open>,
+    pub(super) listeners: Pool<'m, Listener>,
+    pub(super) timers: Deadlines<'m, Open>,
+    pub(super) icmp_identifier: u16,
+    index: Map<'m, Key, Id<Open>>,
+    tcp: Spares<'m>,
+    udp: Spares<'m>,
+    icmp: Spares<'m>,
+}
+
+impl<'m> Table<'m> {
+    pub(super) fn new(
+        arena: &mut Arena<'m>,
+        limits: &Limits,
+        icmp_identifier: u16,
+    ) -> Result<Self, OutOfMemory> {
+        let total = limits.tcp_sockets + limits.udp_sockets + ICMP_SOCKETS;
+        let bytes = limits.datagram_buffer_bytes;
+        Ok(Self {
+            entries: Pool::new(arena, "sockets", total)?,
+            listeners: Pool::new(arena, "TCP listeners", limits.tcp_listeners)?,
+            timers: Deadlines::new(arena, "socket timers", total)?,
+            icmp_identifier,
+            index: Map::new(arena, "sockets", total)?,
+            tcp: Spares::tcp(arena, limits.tcp_sockets, limits.tcp_buffer_bytes)?,
+            udp: Spares::udp(arena, limits.udp_sockets, bytes)?,
+            icmp: Spares::icmp(arena, ICMP_SOCKETS, bytes, icmp_identifier)?,
+        })
+    }
+
+    pub(super) fn find(&self, key: &Key) -> Option<Id<Open>> {
+        self.index.get(key).copied()
+    }
+
+    fn spares(&mut self, key: &Key) -> &mut Spares<'m> {
+        match key {
+            Key::Tcp { .. } => &mut self.tcp,
+            Key::Udp { .. } => &mut self.udp,
+            Key::Icmp { .. } => &mut self.icmp,
+        }
+    }
+
+    /// Takes a socket for a key that no other has.
+    pub(super) fn open(
+        &mut self,
+        key: Key,
+        holder: Holder,
+        now: Instant,
+    ) -> Result<(Id<Open>, &mut Socket<'m>), PoolFull> {
+        let socket = self.spares(&key).take()?;
+        let entry = Entry {
+            socket,
+            key,
+            holder,
+            opened: now,
+            peer_finished: false,
+            failure: None,
+            unread: 0,
+            unsent: false,
+        };
+        let id = self.entries.insert(entry)?;
+        self.index.insert(key, id)?;
+        self.count_backlog(holder, 1);
+        Ok((
+            id,
+            &mut self.entries.get_mut(id).expect("just inserted").socket,
+        ))
+    }
+
+    /// Has the DPC look at a socket in its next step.
+    pub(super) fn wake(&mut self, id: Id<Open>) {
+        self.timers.set(id, Instant::ZERO);
+    }
+
+    pub(super) fn wake_all(&mut self) {
+        self.entries
+            .iter()
+            .for_each(|(id, _)| self.timers.set(id, Instant::ZERO));
+    }
+
+    pub(super) fn hand_over(&mut self, id: Id<Open>, holder: Holder) {
+        if let Some(entry) = self.entries.get_mut(id) {
+            let previous = core::mem::replace(&mut entry.holder, holder);
+            self.count_backlog(previous, -1);
+        }
+    }
+
+    fn count_backlog(&mut self, holder: Holder, change: isize) {
+        if let Holder::Listener(id) = holder
+            && let Some(listener) = self.listeners.get_mut(id)
+        {
+            listener.backlog = listener.backlog.saturating_add_signed(change);
+        }
+    }
+
+    /// Gives up a socket. The DPC sends what it still holds, and then frees it.
+    pub(super) fn close(&mut self, id: Id<Open>, now: Instant) {
+        let Some(entry) = self.entries.get_mut(id) else {
+            return;
+        };
+        match entry.holder {
+            Holder::Closing(_) => return,
+            _ if entry.is_tcp() => entry.socket.tcp().close(),
+            _ if entry.unsent => {}
+            _ => return self.release(id),
+        }
+        self.hand_over(id, Holder::Closing(now + LINGER));
+        self.wake(id);
+    }
+
+    pub(super) fn close_listener(&mut self, listener: Id<Listener>, now: Instant) {
+        self.listeners.remove(listener);
+        self.close_held(now, |holder| holder == Holder::Listener(listener));
+    }
+
+    pub(super) fn close_where(&mut self, now: Instant, owned: impl Fn(u64) -> bool) {
+        for index in 0..self.listeners.capacity() {
+            if let Some(id) = self.listeners.id_at(index)
+                && self
+                    .listeners
+                    .get(id)
+                    .is_some_and(|listener| owned(listener.owner))
+            {
+                self.close_listener(id, now);
+            }
+        }
+        self.close_held(
+            now,
+            |holder| matches!(holder, Holder::Client(client) if owned(client)),
+        );
+    }
+
+    fn close_held(&mut self, now: Instant, chosen: impl Fn(Holder) -> bool) {
+        for index in 0..self.entries.capacity() {
+            if let Some(id) = self.entries.id_at(index)
+                && self
+                    .entries
+                    .get(id)
+                    .is_some_and(|entry| chosen(entry.holder))
+            {
+                self.close(id, now);
+            }
+        }
+    }
+
+    /// Gives a new holder a datagram socket that was dropped and is still sending.
+    pub(super) fn adopt(&mut self, id: Id<Open>, holder: Holder) -> bool {
+        let dropped = self
+            .entries
+            .get_mut(id)
+            .filter(|e| matches!(e.holder, Holder::Closing(_)));
+        let Some(entry) = dropped else { return false };
+        entry.socket.forget_received(&entry.key);
+        (entry.holder, entry.unread) = (holder, 0);
+        true
+    }
+
+    /// Frees a socket at once, and sends nothing.
+    pub(super) fn release(&mut self, id: Id<Open>) {
+        let Some(Entry {
+            mut socket,
+            key,
+            holder,
+            ..
+        }) = self.entries.remove(id)
+        else {
+            return;
+        };
+        match key {
+            Key::Tcp { .. } => socket.tcp().abort(),
+            Key::Udp { .. } => socket.udp().close(),
+            Key::Icmp { .. } => socket.forget_received(&key),
+        }
+        self.index.remove(&key);
+        self.timers.cancel(id);
+        self.count_backlog(holder, -1);
+        self.spares(&key).put(socket);
+    }
+
+    /// Makes sure that a TCP socket is free, if one that is only half open or in TIME-WAIT can be
+    /// taken back. Incoming connections must leave a quarter of the pool to applications.
+    pub(super) fn make_room_for_tcp(&mut self, incoming: bool) -> Room {
+        let Usage { used, capacity, .. } = self.tcp.usage();
+        let reserved = if incoming { capacity / 4 } else { 0 };
+        if used + reserved < capacity {
+            return Room::Free;
+        }
+        let connections = || self.entries.iter().filter(|(_, entry)| entry.is_tcp());
+        let unclaimed = connections()
+            .filter(|(_, e)| !matches!(e.holder, Holder::Client(_)))
+            .count();
+        if used < capacity && unclaimed + reserved < capacity {
+            return Room::Free;
+        }
+        let victim = connections()
+            .filter_map(
+                |(id, entry)| match (entry.socket.tcp_state(), entry.holder) {
+                    (_, Holder::Client(_)) => None,
+                    (tcp::State::TimeWait, _) => Some((false, entry.opened, id)),
+                    (tcp::State::SynReceived, _) => Some((true, entry.opened, id)),
+                    _ => None,
+                },
+            )
+            .min_by_key(|&(half_open, opened, _)| (half_open, opened));
+        let Some((.., id)) = victim else {
+            return Room::None;
+        };
+        self.release(id);
+        Room::Reclaimed
+    }
+
+    pub(super) fn census(&self, each: &mut dyn FnMut(Usage)) {
+        [
+            self.tcp.usage(),
+            self.listeners.usage(),
+            self.udp.usage(),
+            self.icmp.usage(),
+        ]
+        .into_iter()
+        .for_each(each);
+    }
+}
+
+/// The outcome of [`Table::make_room_for_tcp`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Room {
+    Free,
+    Reclaimed,
+    None,
+}

@@ -1,0 +1,318 @@
+//! TCP connections and listeners, for tasks.
+
+use core::fmt::{self, Display, Formatter};
+use core::net::SocketAddr;
+
+use ironband_hca::{Duration, Id};
+use smoltcp::socket::tcp::State;
+
+use super::services::Service;
+use super::socket::{Attempt, Handle, Sockets};
+use super::table::{Entry, Holder, Key, Listener, Room};
+use super::{Error, Net};
+
+/// Long enough for a SYN to be sent five times.
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(20);
+
+/// A TCP connection.
+///
+/// Every call can be cancelled by dropping its future, and loses no data. A peer that is silent for
+/// 60 seconds fails the connection with [`Error::TimedOut`]. Dropping the stream sends what was
+/// written and then closes, for up to 10 seconds; if data is left unread it resets instead.
+pub struct TcpStream<'m> {
+    handle: Handle<'m>,
+    peer: SocketAddr,
+}
+
+/// A TCP port that takes connections. Dropping it closes those that were not accepted.
+pub struct TcpListener<'m> {
+    sockets: Sockets<'m>,
+    id: Id<Listener>,
+}
+
+impl<'m> Sockets<'m> {
+    pub(crate) async fn tcp_connect(self, peer: SocketAddr) -> Result<TcpStream<'m>, Error> {
+        let stream = self.start_connect(SocketAddr::new(peer.ip(), peer.port()))?;
+        let established = stream.wait(|entry| match entry.socket.tcp_state() {
+            State::SynSent | State::SynReceived => Ok(Attempt::Wait),
+            State::Closed => Err(broken(entry)),
+            _ => Ok(Attempt::Done(())),
+        });
+        self.task
+            .timeout(CONNECT_TIME_MAX, established)
+            .await
+            .or(Err(Error::TimedOut))??;
+        Ok(stream)
+    }
+
+    fn start_connect(self, peer: SocketAddr) -> Result<TcpStream<'m>, Error> {
+        let mut net = self.net.borrow_mut();
+        if peer.ip().is_multicast() || net.is_broadcast(peer.ip()) {
+            return Err(Error::InvalidAddress);
+        }
+        let source = net.source_for(peer.ip())?;
+        let port = net.ephemeral_port(|port| Key::Tcp { port, peer })?;
+        if net.table.make_room_for_tcp(false) == Room::Reclaimed {
+            net.counters.tcp_reclaimed += 1;
+        }
+        drop(net);
+        let handle = self.open(Key::Tcp { port, peer }, |socket, context| {
+            socket
+                .tcp()
+                .connect(context, peer, (source, port))
+                .or(Err(Error::InvalidAddress))
+        })?;
+        Ok(TcpStream { handle, peer })
+    }
+
+    pub(crate) fn tcp_listen(self, port: u16) -> Result<TcpListener<'m>, Error> {
+        let mut net = self.net.borrow_mut();
+        let taken = net
+            .table
+            .listeners
+            .iter()
+            .any(|(_, listener)| listener.port == port);
+        match port {
+            _ if net.stopped => Err(Error::Closed),
+            0 => Err(Error::InvalidAddress),
+            _ if taken || Service::on_port(port).is_some() => Err(Error::PortInUse(port)),
+            _ => {
+                let id = net.table.listeners.insert(Listener {
+                    port,
+                    owner: self.owner,
+                    backlog: 0,
+                })?;
+                Ok(TcpListener { sockets: self, id })
+            }
+        }
+    }
+}
+
+impl<'m> TcpListener<'m> {
+    /// Waits for the next connection.
+    ///
+    /// # Errors
+    /// [`Error::Closed`] once the client or the node has closed.
+    pub async fn accept(&self) -> Result<TcpStream<'m>, Error> {
+        self.sockets
+            .task
+            .until(|| self.try_accept().transpose())
+            .await
+    }
+
+    fn try_accept(&self) -> Result<Option<TcpStream<'m>>, Error> {
+        let table = &mut self.sockets.net.borrow_mut().table;
+        if table.listeners.get(self.id).ok_or(Error::Closed)?.backlog == 0 {
+            return Ok(None);
+        }
+        let oldest = (table.entries.iter())
+            .filter(|(_, entry)| entry.holder == Holder::Listener(self.id))
+            .filter(|(_, e)| matches!(e.socket.tcp_state(), State::Established | State::CloseWait))
+            .min_by_key(|(_, entry)| entry.opened);
+        let Some((
+            id,
+            &Entry {
+                key: Key::Tcp { peer, .. },
+                ..
+            },
+        )) = oldest
+        else {
+            return Ok(None);
+        };
+        table.hand_over(id, Holder::Client(self.sockets.owner));
+        Ok(Some(TcpStream {
+            handle: Handle {
+                sockets: self.sockets,
+                id,
+            },
+            peer,
+        }))
+    }
+}
+
+impl Drop for TcpListener<'_> {
+    fn drop(&mut self) {
+        let Sockets { net, task, .. } = self.sockets;
+        net.borrow_mut().table.close_listener(self.id, task.now());
+        task.poll_again();
+    }
+}
+
+fn broken(entry: &Entry<'_>) -> Error {
+    entry.failure.unwrap_or(Error::Closed)
+}
+
+impl<'m> TcpStream<'m> {
+    /// The other end.
+    pub fn peer(&self) -> SocketAddr {
+        self.peer
+    }
+
+    /// Waits for data and returns how much was read: 0 once the peer has closed its side.
+    ///
+    /// # Errors
+    /// [`Error::Reset`], [`Error::TimedOut`] or [`Error::Closed`], as for every call below.
+    pub async fn read(&self, buffer: &mut [u8]) -> Result<usize, Error> {
+        if buffer.is_empty() {
+            return Ok(0);
+        }
+        let mut copy = |data: &[u8]| {
+            let bytes = data.len().min(buffer.len());
+            buffer[..bytes].copy_from_slice(&data[..bytes]);
+            bytes
+        };
+        self.handle.until(|| self.try_read_with(&mut copy)).await
+    }
+
+    /// Waits for room and returns how much of `data` was queued.
+    pub async fn write(&self, data: &[u8]) -> Result<usize, Error> {
+        if data.is_empty() {
+            return Ok(0);
+        }
+        let copy = |buffer: &mut [u8]| {
+            let bytes = data.len().min(buffer.len());
+            buffer[..bytes].copy_from_slice(&data[..bytes]);
+            bytes
+        };
+        self.handle.until(|| self.try_write_with(copy)).await
+    }
+
+    /// Queues all of `data`. If cancelled, it may have queued a part.
+    pub async fn write_all(&self, mut data: &[u8]) -> Result<(), Error> {
+        while !data.is_empty() {
+            data = &data[self.write(data).await?..];
+        }
+        Ok(())
+    }
+
+    /// Waits until the peer has acknowledged everything written.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.wait(
+            |entry| match (entry.failure, entry.socket.tcp().send_queue()) {
+                (Some(failure), _) => Err(failure),
+                (None, 0) => Ok(Attempt::Done(())),
+                (None, _) => Ok(Attempt::Wait),
+            },
+        )
+        .await
+    }
+
+    /// Closes the sending side, and waits until the peer has acknowledged that. Reading goes on.
+    pub async fn finish(&self) -> Result<(), Error> {
+        self.handle.attempt(|entry| {
+            entry.socket.tcp().close();
+            Ok(Attempt::Send(()))
+        })?;
+        self.wait(|entry| match (entry.failure, entry.socket.tcp_state()) {
+            (Some(failure), _) => Err(failure),
+            (None, State::FinWait1 | State::Closing | State::LastAck) => Ok(Attempt::Wait),
+            (None, _) => Ok(Attempt::Done(())),
+        })
+        .await
+    }
+
+    async fn wait<T>(
+        &self,
+        mut operation: impl FnMut(&mut Entry<'m>) -> Result<Attempt<T>, Error>,
+    ) -> Result<T, Error> {
+        self.handle
+            .until(|| self.handle.attempt(&mut operation))
+            .await
+    }
+
+    /// Shows `take` the received data in place, and consumes as much as it returns. `Some(0)` is
+    /// the end of the stream. `take` must not use a socket.
+    pub(crate) fn try_read_with(
+        &self,
+        take: impl FnOnce(&[u8]) -> usize,
+    ) -> Result<Option<usize>, Error> {
+        self.handle.attempt(|entry| {
+            let socket = entry.socket.tcp();
+            if socket.can_recv() {
+                let taken = socket.recv(|data| twice(take(data)));
+                // The window has opened, which the peer may need to hear.
+                taken.map(Attempt::Send).or(Err(Error::Closed))
+            } else if socket.may_recv() {
+                Ok(Attempt::Wait)
+            } else if entry.peer_finished {
+                Ok(Attempt::Done(0))
+            } else {
+                Err(broken(entry))
+            }
+        })
+    }
+
+    /// Lets `fill` write into the send buffer in place, and queues as much as it returns. `fill`
+    /// must not use a socket.
+    pub(crate) fn try_write_with(
+        &self,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Result<Option<usize>, Error> {
+        self.handle.attempt(|entry| {
+            let socket = entry.socket.tcp();
+            if socket.may_send() && !socket.can_send() {
+                return Ok(Attempt::Wait);
+            }
+            let queued = socket.send(|buffer| twice(fill(buffer)));
+            queued.map(Attempt::Send).map_err(|_| broken(entry))
+        })
+    }
+}
+
+/// smoltcp's closures return how many bytes they used, and a result for the caller.
+fn twice(bytes: usize) -> (usize, usize) {
+    (bytes, bytes)
+}
+
+impl embedded_io_async::ErrorType for TcpStream<'_> {
+    type Error = Error;
+}
+
+impl embedded_io_async::Read for TcpStream<'_> {
+    async fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+        TcpStream::read(self, buffer).await
+    }
+}
+
+impl embedded_io_async::Write for TcpStream<'_> {
+    async fn write(&mut self, data: &[u8]) -> Result<usize, Error> {
+        TcpStream::write(self, data).await
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        TcpStream::flush(self).await
+    }
+}
+
+/// One line of the console's list of connections.
+pub(crate) struct Connection {
+    port: u16,
+    peer: SocketAddr,
+    state: State,
+}
+
+impl Display for Connection {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "TCP port {} with {}: {}",
+            self.port, self.peer, self.state
+        )
+    }
+}
+
+impl Net<'_> {
+    pub(crate) fn connections(&self) -> impl Iterator<Item = Connection> {
+        self.table
+            .entries
+            .iter()
+            .filter_map(|(_, entry)| match entry.key {
+                Key::Tcp { port, peer } => Some(Connection {
+                    port,
+                    peer,
+                    state: entry.socket.tcp_state(),
+                }),
+                _ => None,
+            })
+    }
+}

@@ -1,0 +1,172 @@
+//! Two IP layers joined by a wire, in virtual time.
+
+use core::cell::RefCell;
+use core::mem::MaybeUninit;
+use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
+use std::boxed::Box;
+use std::collections::VecDeque;
+use std::vec;
+use std::vec::Vec;
+
+use ironband_hca::Schedule;
+use smoltcp::phy::{DeviceCapabilities, Medium, RxToken, TxToken};
+
+use crate::net::*;
+
+pub(super) const V4: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)),
+    IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2)),
+];
+pub(super) const V6: [IpAddr; 2] = [
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2)),
+];
+const LIMITS: Limits = Limits {
+    tcp_sockets: 4,
+    tcp_buffer_bytes: 8192,
+    ..Limits::DEFAULT
+};
+const WIRE_PACKETS_MAX: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Wire {
+    pub(super) incoming: VecDeque<Vec<u8>>,
+    outgoing: Vec<Vec<u8>>,
+    /// Takes nothing, as a full send queue does.
+    pub(super) jammed: bool,
+    /// Takes packets and loses them.
+    pub(super) cut: bool,
+    /// Every packet that got through.
+    pub(super) log: Vec<Vec<u8>>,
+}
+
+pub(super) struct Received(Vec<u8>);
+
+impl RxToken for Received {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(&self.0)
+    }
+}
+
+impl TxToken for &mut Wire {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, write: F) -> R {
+        write(self.outgoing.push_mut(vec![0xaa; length]))
+    }
+}
+
+impl Device for Wire {
+    type RxToken<'a> = Received;
+    type TxToken<'a> = &'a mut Wire;
+
+    fn receive(&mut self, _: smoltcp::time::Instant) -> Option<(Received, &mut Wire)> {
+        Some((Received(self.incoming.pop_front()?), self))
+    }
+
+    fn transmit(&mut self, _: smoltcp::time::Instant) -> Option<&mut Wire> {
+        (!self.jammed && self.outgoing.len() < WIRE_PACKETS_MAX).then_some(self)
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, 65_535);
+        // As on the real link, where they are IPoIB's job.
+        capabilities.checksum = ChecksumCapabilities::ignored();
+        capabilities
+    }
+}
+
+pub(super) struct Pair {
+    pub(super) schedule: &'static Schedule,
+    pub(super) nets: [&'static RefCell<Net<'static>>; 2],
+    pub(super) wires: RefCell<[Wire; 2]>,
+}
+
+impl Pair {
+    pub(super) fn new() -> Self {
+        let mut arena = Arena::new(vec![MaybeUninit::uninit(); 2 << 20].leak());
+        let nets = [0, 1].map(|side| {
+            let wire = &mut Wire::default();
+            let mut net = Net::new(&mut arena, wire, &LIMITS, side as u64, Instant::ZERO).unwrap();
+            let cidr = |address: IpAddr, prefix| Some(IpCidr::new(address.into(), prefix));
+            net.set_addresses([cidr(V4[side], 24), cidr(V6[side], 64), None]);
+            &*Box::leak(Box::new(RefCell::new(net)))
+        });
+        Self {
+            schedule: Box::leak(Box::default()),
+            nets,
+            wires: RefCell::default(),
+        }
+    }
+
+    pub(super) fn sockets(&self, side: usize) -> Sockets<'static> {
+        Sockets::new(self.nets[side], self.schedule.task(), 1)
+    }
+
+    /// Runs rounds only when someone has asked for one, so a missed wake-up fails the test.
+    pub(super) fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let (mut work, mut now) = (pin!(work), self.schedule.now());
+        for _ in 0..100_000 {
+            self.schedule.begin(now);
+            (0..2).for_each(|side| self.step(side, now));
+            if let Poll::Ready(output) = work.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                return output;
+            }
+            now = now.max(
+                self.schedule
+                    .next_round()
+                    .expect("nothing is left to wait for"),
+            );
+        }
+        panic!("the nodes spin");
+    }
+
+    fn step(&self, side: usize, now: Instant) {
+        let (mut net, mut wires) = (self.nets[side].borrow_mut(), self.wires.borrow_mut());
+        let more = net.poll(now, &mut wires[side]);
+        let mut sent = core::mem::take(&mut wires[side].outgoing);
+        sent.retain(|_| !wires[side].cut);
+        if more || !sent.is_empty() {
+            self.schedule.poll_again();
+        }
+        net.deadline()
+            .inspect(|&deadline| self.schedule.wake_at(deadline));
+        wires[side].log.extend(sent.iter().cloned());
+        wires[1 - side].incoming.extend(sent);
+    }
+
+    pub(super) fn sleep(&self, seconds: u64) {
+        self.run(self.schedule.task().sleep(Duration::from_secs(seconds)));
+    }
+
+    pub(super) fn connect(&self, port: u16) -> Result<TcpStream<'static>, Error> {
+        self.run(self.sockets(0).tcp_connect(SocketAddr::new(V4[1], port)))
+    }
+
+    /// The connecting end and the accepting end.
+    pub(super) fn connection(&self) -> (TcpStream<'static>, TcpStream<'static>) {
+        let listener = self.sockets(1).tcp_listen(80).unwrap();
+        (
+            self.connect(80).unwrap(),
+            self.run(listener.accept()).unwrap(),
+        )
+    }
+
+    pub(super) fn used(&self, side: usize) -> usize {
+        let mut used = 0;
+        self.nets[side]
+            .borrow()
+            .census(&mut |pool| used += pool.used);
+        used
+    }
+
+    pub(super) fn counter(&self, side: usize, wanted: &str) -> u64 {
+        let mut found = None;
+        self.nets[side].borrow().counters(&mut |name, value| {
+            found = found.or((name.strip_prefix("net.") == Some(wanted)).then_some(value));
+        });
+        found.expect(wanted)
+    }
+}

@@ -1,0 +1,115 @@
+//! UDP sockets, for tasks.
+
+use core::net::SocketAddr;
+
+use smoltcp::socket::udp::SendError;
+use smoltcp::wire::UDP_HEADER_LEN;
+
+use super::Error;
+use super::services::Service;
+use super::socket::{Attempt, Handle, Sockets, check_size};
+use super::table::Key;
+
+/// A bound UDP port, on all of the node's addresses and groups.
+///
+/// Every call can be cancelled by dropping its future, and loses no datagram. Dropping the socket
+/// still sends what it has queued.
+pub struct UdpSocket<'m> {
+    handle: Handle<'m>,
+    port: u16,
+}
+
+impl<'m> Sockets<'m> {
+    /// Port 0 picks a free one.
+    pub(crate) fn udp_bind(self, port: u16) -> Result<UdpSocket<'m>, Error> {
+        let port = match port {
+            0 => self
+                .net
+                .borrow_mut()
+                .ephemeral_port(|port| Key::Udp { port })?,
+            _ => port,
+        };
+        let key = Key::Udp { port };
+        if Service::on_port(port).is_some() {
+            return Err(Error::PortInUse(port));
+        }
+        let handle = self.open(key, |socket, _| {
+            socket.udp().bind(port).or(Err(Error::InvalidAddress))
+        })?;
+        Ok(UdpSocket { handle, port })
+    }
+}
+
+impl UdpSocket<'_> {
+    /// The local port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Waits for room, and queues one datagram. IPv4 is fragmented as needed; IPv6 is not, and a
+    /// datagram over the link's MTU is dropped and counted there.
+    ///
+    /// # Errors
+    /// [`Error::NoAddress`], [`Error::InvalidAddress`], [`Error::TooLarge`] or [`Error::Closed`].
+    pub async fn send_to(&self, data: &[u8], peer: SocketAddr) -> Result<(), Error> {
+        let fill = |buffer: &mut [u8]| buffer.copy_from_slice(data);
+        self.handle
+            .until(|| self.try_send_with(peer, data.len(), fill))
+            .await
+    }
+
+    /// Waits for a datagram, and returns its size and its sender.
+    ///
+    /// # Errors
+    /// [`Error::BufferTooSmall`], which leaves the datagram queued, or [`Error::Closed`].
+    pub async fn receive_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr), Error> {
+        let mut copy = |data: &[u8], peer| {
+            let place = buffer
+                .get_mut(..data.len())
+                .ok_or(Error::BufferTooSmall(data.len()))?;
+            place.copy_from_slice(data);
+            Ok((data.len(), peer))
+        };
+        self.handle.until(|| self.try_receive_with(&mut copy)).await
+    }
+
+    /// Lets `fill` write a datagram in place. It must not use a socket.
+    pub(crate) fn try_send_with(
+        &self,
+        peer: SocketAddr,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Option<()>, Error> {
+        self.handle
+            .check_datagram(peer.ip(), UDP_HEADER_LEN, bytes)?;
+        self.handle.attempt(|entry| {
+            let socket = entry.socket.udp();
+            check_size(bytes, socket.payload_send_capacity())?;
+            match socket.send(bytes, peer).map(fill) {
+                Ok(()) => Ok(Attempt::Send(())),
+                Err(SendError::BufferFull) => Ok(Attempt::Wait),
+                Err(SendError::Unaddressable) => Err(Error::InvalidAddress),
+            }
+        })
+    }
+
+    /// Shows `take` the next datagram in place, and consumes it unless that fails. `take` must not
+    /// use a socket.
+    pub(crate) fn try_receive_with<T>(
+        &self,
+        take: impl FnOnce(&[u8], SocketAddr) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        self.handle.attempt(|entry| {
+            let socket = entry.socket.udp();
+            let Ok((data, metadata)) = socket.peek() else {
+                entry.unread = 0;
+                return Ok(Attempt::Wait);
+            };
+            let peer = SocketAddr::new(metadata.endpoint.addr.into(), metadata.endpoint.port);
+            let taken = take(data, peer)?;
+            socket.recv().or(Err(Error::Closed))?;
+            entry.unread = entry.unread.saturating_sub(1);
+            Ok(Attempt::Done(taken))
+        })
+    }
+}
