@@ -1,0 +1,354 @@
+//! Keeps a port in multicast groups, whatever the link and the subnet manager do.
+
+use ironband_hca::ib::{AddressVector, Gid, GlobalRoute, Lid, Mtu, Pkey, Port, Qkey, Rate};
+use ironband_hca::{Arena, Duration, Handle, Id, OutOfMemory, Pool, Usage};
+
+use super::{SaError, address, ask, back_off, is_busy, usable_port};
+use crate::clients::{Claim, Subject};
+use crate::context::Context;
+use crate::mad::transaction::{Party, Retry, Transaction};
+use crate::management::check_port;
+use crate::wire::mad::{Mad, MadHeader, method};
+use crate::wire::sa::{self, EXACTLY, MemberRecord, join_state, status};
+use crate::{Client, Error, Management};
+
+const LEAVE_RETRY: Retry = Retry {
+    timeout: Duration::from_secs(1),
+    retries: 2,
+};
+
+/// A standing wish to be in a multicast group.
+pub enum Membership {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JoinRequest {
+    pub port: Port,
+    pub mgid: Gid,
+    pub pkey: Pkey,
+    pub send_only: bool,
+    /// If the group does not exist, create it with this one's Q_Key, MTU, rate and route.
+    pub like: Option<Group>,
+}
+
+/// A multicast group, as the fabric gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub port: Port,
+    pub mgid: Gid,
+    pub mlid: Lid,
+    pub qkey: Qkey,
+    pub pkey: Pkey,
+    pub sl: u8,
+    pub mtu: Mtu,
+    pub rate: Rate,
+    /// A time code.
+    pub lifetime: u8,
+    pub flow_label: u32,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+    pub scope: u8,
+}
+
+/// Both are `None` until the first try has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MembershipStatus {
+    /// Kept while the port joins again under a new subnet manager, as the switches keep their
+    /// tables.
+    pub group: Option<Group>,
+    /// Why the last try failed.
+    pub problem: Option<SaError>,
+}
+
+impl Group {
+    pub fn vector(&self) -> AddressVector {
+        let Self {
+            mgid: dgid,
+            flow_label,
+            traffic_class,
+            hop_limit,
+            ..
+        } = *self;
+        AddressVector {
+            port: self.port,
+            dlid: self.mlid,
+            sl: self.sl,
+            source_path_bits: 0,
+            rate: self.rate,
+            global: Some(GlobalRoute {
+                dgid,
+                flow_label,
+                traffic_class,
+                hop_limit,
+            }),
+        }
+    }
+
+    /// Reads the answer to a join of `mgid`.
+    pub(crate) fn parse(port: Port, mgid: Gid, mad: &Mad) -> Result<Self, SaError> {
+        let (header, record) = (MadHeader::read(mad), MemberRecord::read(mad));
+        match header.status {
+            0 => {}
+            // A join that names too little to create the group is refused for that.
+            status::TOO_FEW_COMPONENTS | status::NO_RECORDS => return Err(SaError::NoSuchGroup),
+            status => return Err(SaError::Refused(status)),
+        }
+        if header.attribute != MemberRecord::ATTRIBUTE
+            || record.mgid != mgid
+            || !record.mlid.is_multicast()
+        {
+            return Err(SaError::Malformed);
+        }
+        Ok(Self {
+            port,
+            mgid,
+            mlid: record.mlid,
+            qkey: record.qkey,
+            pkey: record.pkey,
+            sl: record.sl,
+            mtu: Mtu::from_code(record.mtu).ok_or(SaError::Malformed)?,
+            rate: record.rate,
+            lifetime: record.lifetime,
+            flow_label: record.flow_label,
+            traffic_class: record.traffic_class,
+            hop_limit: record.hop_limit,
+            scope: record.scope,
+        })
+    }
+}
+
+impl JoinRequest {
+    fn to_mad(self, method: u8, port_gid: Gid, join_state: u8) -> Mad {
+        let pkey = self.pkey.as_full_member();
+        let mut record = MemberRecord {
+            mgid: self.mgid,
+            port_gid,
+            pkey,
+            join_state,
+            ..MemberRecord::ZERO
+        };
+        let mut mask = MemberRecord::JOIN_MASK;
+        if let Some(like) = self.like.filter(|_| method == method::SET) {
+            mask = MemberRecord::CREATE_MASK;
+            record = MemberRecord {
+                qkey: like.qkey,
+                mtu_selector: EXACTLY,
+                mtu: like.mtu.code(),
+                traffic_class: like.traffic_class,
+                rate_selector: EXACTLY,
+                rate: like.rate,
+                sl: like.sl,
+                flow_label: like.flow_label,
+                hop_limit: like.hop_limit,
+                ..record
+            };
+        }
+        let mut mad = sa::request(method, MemberRecord::ATTRIBUTE, mask);
+        record.write(&mut mad);
+        mad
+    }
+
+    fn group(&self) -> (Port, Gid) {
+        (self.port, self.mgid)
+    }
+}
+
+pub(crate) struct Member {
+    request: JoinRequest,
+    claim: Id<Claim>,
+    status: MembershipStatus,
+    /// The latest try. After a refusal it stays, silent, as the timer of the back-off.
+    transaction: Option<Id<Transaction>>,
+    refused: bool,
+    failures: u8,
+    /// The state that the latest try asked for.
+    join_state: u8,
+}
+
+impl Member {
+    fn ask(&mut self, context: &mut Context, id: Id<Membership>) {
+        context.transactions.cancel_slot(&mut self.transaction);
+        self.refused = false;
+        let port = self.request.port;
+        match usable_port(context, port, self.request.pkey) {
+            Ok(info) => {
+                let mad = self.request.to_mad(method::SET, info.gid, self.join_state);
+                self.transaction = ask(
+                    context,
+                    Party::Membership(id),
+                    port,
+                    &info,
+                    mad,
+                    self.failures,
+                );
+            }
+            Err(problem) => self.report(context, Err(problem)),
+        }
+    }
+
+    fn report(&mut self, context: &mut Context, result: Result<Group, SaError>) {
+        let kept = self
+            .status
+            .group
+            .filter(|_| result == Err(SaError::NoAnswer));
+        let status = MembershipStatus {
+            group: result.ok().or(kept),
+            problem: result.err(),
+        };
+        if core::mem::replace(&mut self.status, status) != status {
+            context.clients.notify(self.claim);
+        }
+    }
+
+    pub fn on_response(&mut self, context: &mut Context, id: Id<Membership>, mad: &Mad) {
+        if self.refused || is_busy(&MadHeader::read(mad)) {
+            return;
+        }
+        let result = Group::parse(self.request.port, self.request.mgid, mad);
+        context.counters.sa_refusals += u64::from(result.is_err());
+        match (result, self.transaction) {
+            (Err(SaError::Refused(_)), _) if self.join_state == join_state::SEND_ONLY_FULL => {
+                // Older subnet managers do not know that state.
+                self.join_state = join_state::FULL;
+                return self.ask(context, id);
+            }
+            (Err(_), Some(transaction)) => {
+                self.refused = true;
+                let wait = back_off(context, self.failures);
+                context
+                    .transactions
+                    .extend(transaction, wait, 0, context.now);
+            }
+            _ => context.transactions.cancel_slot(&mut self.transaction),
+        }
+        self.report(context, result);
+    }
+
+    pub fn on_timeout(&mut self, context: &mut Context, id: Id<Membership>) {
+        if !self.refused {
+            self.report(context, Err(SaError::NoAnswer));
+        }
+        self.failures = self.failures.saturating_add(1);
+        self.ask(context, id);
+    }
+
+    /// The leave, if the subnet administrator may have us as a member.
+    fn leave(&self, context: &mut Context) -> Option<Id<Transaction>> {
+        let asked = self.status.group.is_some() || self.transaction.is_some() && !self.refused;
+        let port = self.request.port;
+        let info = context.active_port(port).ok().filter(|_| asked)?;
+        let mad = self
+            .request
+            .to_mad(method::DELETE, info.gid, self.join_state);
+        let to = address(context, port, &info);
+        context.counters.sa_requests += 1;
+        context
+            .transactions
+            .request_unowned(port, &to, mad, LEAVE_RETRY, context.now)
+    }
+}
+
+/// A leave that may still be repeated.
+type Leave = Option<((Port, Gid), Id<Transaction>)>;
+
+pub(crate) struct Groups<'m> {
+    pub members: Pool<'m, Member, Membership>,
+    /// By the slot of the member that left. A new join stops them, or a repeat would undo it.
+    leaves: &'m mut [Leave],
+}
+
+impl<'m> Groups<'m> {
+    pub fn new(arena: &mut Arena<'m>, capacity: usize) -> Result<Self, OutOfMemory> {
+        const NAME: &str = "multicast memberships";
+        Ok(Self {
+            members: Pool::new(arena, NAME, capacity)?,
+            leaves: arena.slice(NAME, capacity, |_| None)?,
+        })
+    }
+
+    /// Joins every group of `port` again, at once. `None` means that the card is lost.
+    pub fn on_port_changed(&mut self, context: &mut Context, port: Option<Port>) {
+        for (id, member) in self.members.iter_mut() {
+            if port.is_none() {
+                context.transactions.cancel_slot(&mut member.transaction);
+                member.report(context, Err(SaError::PortDown));
+            } else if port == Some(member.request.port) {
+                member.failures = 0;
+                member.ask(context, id);
+            }
+        }
+    }
+
+    fn stop_leaving(&mut self, context: &mut Context, request: &JoinRequest) {
+        for leave in self.leaves.iter_mut() {
+            if let Some((_, transaction)) = leave.take_if(|(group, _)| *group == request.group()) {
+                context.transactions.stop_retries(transaction);
+            }
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.members.usage()
+    }
+}
+
+impl Management<'_> {
+    /// Joins the group as soon as the port allows, and again whenever the port, the card or the
+    /// subnet manager changes. A try that fails is repeated for ever, 1 to 16 s apart. Attaching a
+    /// QP to the group is left to the caller.
+    pub fn join(
+        &mut self,
+        client: Id<Client>,
+        request: &JoinRequest,
+        token: u64,
+    ) -> Result<Handle<Membership>, Error> {
+        check_port(request.port)?;
+        if !request.mgid.is_multicast() {
+            return Err(Error::Invalid("MGID: not a multicast address"));
+        }
+        let id = self.groups.members.vacant()?;
+        let mut member = Member {
+            request: *request,
+            claim: self
+                .context
+                .clients
+                .claim(client, Subject::Membership(id), token)?,
+            status: MembershipStatus::default(),
+            transaction: None,
+            refused: false,
+            failures: 0,
+            join_state: if request.send_only {
+                join_state::SEND_ONLY_FULL
+            } else {
+                join_state::FULL
+            },
+        };
+        self.groups.stop_leaving(&mut self.context, request);
+        member.ask(&mut self.context, id);
+        Ok(Handle::new(self.groups.members.insert(member)?))
+    }
+
+    pub fn membership_status(&self, id: Id<Membership>) -> Result<MembershipStatus, Error> {
+        Ok(self.groups.members.get(id).ok_or(Error::Closed)?.status)
+    }
+
+    /// The port leaves the group, unless another membership still needs it there.
+    pub fn leave(&mut self, membership: Handle<Membership>) {
+        let (context, groups) = (&mut self.context, &mut self.groups);
+        let Some(mut member) = groups.members.remove(membership.id()) else {
+            return;
+        };
+        let group = member.request.group();
+        let shares = |other: &Member| {
+            other.request.group() == group && other.join_state == member.join_state
+        };
+        if !groups.members.iter().any(|(_, other)| shares(other))
+            && let Some(leave) = member.leave(context)
+            && let Some((_, earlier)) =
+                groups.leaves[membership.id().index()].replace((group, leave))
+        {
+            context.transactions.stop_retries(earlier);
+        }
+        context.transactions.cancel_slot(&mut member.transaction);
+        context.clients.release(member.claim);
+    }
+}

@@ -1,0 +1,248 @@
+//! Finds the path to a port.
+
+use ironband_hca::ib::{AddressVector, Gid, GlobalRoute, Lid, Mtu, Pkey, Port, Rate};
+use ironband_hca::{Handle, Id, Pool};
+
+use super::{SaError, ask, is_busy, usable_port};
+use crate::clients::{Claim, Subject};
+use crate::context::Context;
+use crate::mad::transaction::{Party, Transaction};
+use crate::management::check_port;
+use crate::wire::mad::{Mad, MadHeader, method};
+use crate::wire::sa::{self, PathRecord, status};
+use crate::{Client, Error, MadAddress, Management};
+
+/// After waits of about 1, 2 and 4 s.
+const TRIES: u8 = 3;
+
+/// A question to the subnet administrator, and its answer.
+pub enum PathLookup {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PathQuery {
+    pub port: Port,
+    pub dgid: Gid,
+    pub pkey: Pkey,
+}
+
+/// A way from one of our ports to another port, as the fabric gave it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Path {
+    pub port: Port,
+    pub sgid: Gid,
+    pub dgid: Gid,
+    pub slid: Lid,
+    /// The low bits of `slid` that choose among the port's LIDs.
+    pub source_path_bits: u8,
+    pub dlid: Lid,
+    pub pkey: Pkey,
+    pub sl: u8,
+    pub mtu: Mtu,
+    pub rate: Rate,
+    /// A time code for how long a packet may be on its way.
+    pub lifetime: u8,
+    pub flow_label: u32,
+    pub traffic_class: u8,
+    pub hop_limit: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PathStatus {
+    Pending,
+    Found(Path),
+    Failed(SaError),
+}
+
+pub(crate) fn is_unicast(lid: Lid) -> bool {
+    lid.0 != 0 && lid != Lid::PERMISSIVE && !lid.is_multicast()
+}
+
+/// The bits of `lid` that the port's LID mask control leaves free.
+pub(crate) fn path_bits(lid: Lid, lmc: u8) -> u8 {
+    lid.0 as u8 & !(u8::MAX << lmc.min(7))
+}
+
+impl Path {
+    /// With a global route header only if the path leaves the subnet.
+    pub fn vector(&self) -> AddressVector {
+        let Self {
+            dgid,
+            flow_label,
+            traffic_class,
+            hop_limit,
+            ..
+        } = *self;
+        AddressVector {
+            port: self.port,
+            dlid: self.dlid,
+            sl: self.sl,
+            source_path_bits: self.source_path_bits,
+            rate: self.rate,
+            global: (hop_limit > 1).then_some(GlobalRoute {
+                dgid,
+                flow_label,
+                traffic_class,
+                hop_limit,
+            }),
+        }
+    }
+
+    /// QP1 at the far end.
+    pub fn mad_address(&self) -> MadAddress {
+        let AddressVector {
+            sl,
+            source_path_bits,
+            global,
+            ..
+        } = self.vector();
+        MadAddress {
+            sl,
+            source_path_bits,
+            global,
+            ..MadAddress::new(self.dlid, self.pkey)
+        }
+    }
+
+    /// Reads the answer to `query`, for a port with this LID mask control.
+    pub(crate) fn parse(query: &PathQuery, lmc: u8, mad: &Mad) -> Result<Self, SaError> {
+        let (header, record) = (MadHeader::read(mad), PathRecord::read(mad));
+        match header.status {
+            0 => {}
+            status::NO_RECORDS | status::INVALID_GID => return Err(SaError::NoPath),
+            status => return Err(SaError::Refused(status)),
+        }
+        if header.attribute != PathRecord::ATTRIBUTE || !is_unicast(record.dlid) {
+            return Err(SaError::Malformed);
+        }
+        Ok(Self {
+            port: query.port,
+            sgid: record.sgid,
+            dgid: record.dgid,
+            slid: record.slid,
+            source_path_bits: path_bits(record.slid, lmc),
+            dlid: record.dlid,
+            pkey: record.pkey,
+            sl: record.sl,
+            mtu: Mtu::from_code(record.mtu).ok_or(SaError::Malformed)?,
+            rate: record.rate,
+            lifetime: record.lifetime,
+            flow_label: record.flow_label,
+            traffic_class: record.traffic_class,
+            hop_limit: record.hop_limit,
+        })
+    }
+}
+
+pub(crate) struct Lookup {
+    query: PathQuery,
+    claim: Id<Claim>,
+    status: PathStatus,
+    transaction: Option<Id<Transaction>>,
+    failures: u8,
+}
+
+pub(crate) type Lookups<'m> = Pool<'m, Lookup, PathLookup>;
+
+impl Lookup {
+    fn ask(&mut self, context: &mut Context, id: Id<PathLookup>) {
+        context.transactions.cancel_slot(&mut self.transaction);
+        let PathQuery { port, dgid, pkey } = self.query;
+        let info = match usable_port(context, port, pkey) {
+            Ok(info) => info,
+            Err(error) => return self.finish(context, Err(error)),
+        };
+        let mut mad = sa::request(method::GET, PathRecord::ATTRIBUTE, PathRecord::QUERY_MASK);
+        let pkey = pkey.as_full_member();
+        PathRecord {
+            dgid,
+            sgid: info.gid,
+            path_count: 1,
+            pkey,
+            ..PathRecord::ZERO
+        }
+        .write(&mut mad);
+        self.transaction = ask(context, Party::Path(id), port, &info, mad, self.failures);
+    }
+
+    fn finish(&mut self, context: &mut Context, result: Result<Path, SaError>) {
+        context.transactions.cancel_slot(&mut self.transaction);
+        self.status = result.map_or_else(PathStatus::Failed, PathStatus::Found);
+        context.clients.notify(self.claim);
+    }
+
+    pub fn on_response(&mut self, context: &mut Context, mad: &Mad) {
+        if !is_busy(&MadHeader::read(mad)) {
+            let lmc = context
+                .verbs
+                .port(self.query.port)
+                .map_or(0, |info| info.lmc);
+            let result = Path::parse(&self.query, lmc, mad);
+            context.counters.sa_refusals += u64::from(result.is_err());
+            self.finish(context, result);
+        }
+    }
+
+    pub fn on_timeout(&mut self, context: &mut Context, id: Id<PathLookup>) {
+        self.failures += 1;
+        if self.failures < TRIES {
+            self.ask(context, id);
+        } else {
+            self.finish(context, Err(SaError::NoAnswer));
+        }
+    }
+
+    /// `port` has changed, or all have: the question may now have to go elsewhere, or nowhere.
+    pub fn on_port_changed(
+        &mut self,
+        context: &mut Context,
+        id: Id<PathLookup>,
+        port: Option<Port>,
+    ) {
+        match port {
+            _ if self.status != PathStatus::Pending => {}
+            None => self.finish(context, Err(SaError::PortDown)),
+            Some(port) if port == self.query.port => self.ask(context, id),
+            Some(_) => {}
+        }
+    }
+}
+
+impl Management<'_> {
+    /// Asks for a path. The lookup ends within 9 s, and follows a change of subnet manager. Nothing
+    /// is cached.
+    pub fn resolve_path(
+        &mut self,
+        client: Id<Client>,
+        query: &PathQuery,
+        token: u64,
+    ) -> Result<Handle<PathLookup>, Error> {
+        check_port(query.port)?;
+        let id = self.paths.vacant()?;
+        let claim = self
+            .context
+            .clients
+            .claim(client, Subject::Path(id), token)?;
+        let mut lookup = Lookup {
+            query: *query,
+            claim,
+            status: PathStatus::Pending,
+            transaction: None,
+            failures: 0,
+        };
+        lookup.ask(&mut self.context, id);
+        Ok(Handle::new(self.paths.insert(lookup)?))
+    }
+
+    pub fn path_status(&self, id: Id<PathLookup>) -> Result<PathStatus, Error> {
+        Ok(self.paths.get(id).ok_or(Error::Closed)?.status)
+    }
+
+    pub fn close_path(&mut self, lookup: Handle<PathLookup>) {
+        if let Some(mut lookup) = self.paths.remove(lookup.id()) {
+            self.context
+                .transactions
+                .cancel_slot(&mut lookup.transaction);
+            self.context.clients.release(lookup.claim);
+        }
+    }
+}
