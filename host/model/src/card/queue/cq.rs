@@ -1,0 +1,410 @@
+//! Completion queues: writing to them, arming them, and holding completions back.
+
+use super::eq::{about, event};
+use super::ring::{EntryRing, Pages};
+use crate::card::control::{Command, Kind, Outcome};
+use crate::card::limits::{LOG_RING_ENTRIES, MASK_24};
+use crate::card::{Device, Timer};
+use crate::layout::context::cq;
+use crate::layout::mailbox::init;
+use crate::layout::ring::{cq_doorbell, cq_record, cqe, eqe};
+use crate::trace::Usage;
+use crate::{MICROSECOND, Nanos};
+
+const JUNK: u8 = 0xcc;
+const RESIZE_OPCODE: u8 = 0x16;
+const ERROR_OPCODE: u8 = 0x1e;
+const OVERRUN_SYNDROME: u8 = 1;
+/// SW2HW_CQ's opcode modifier when the driver has filled the ring itself.
+const PREFILLED: u8 = 1;
+/// MODIFY_CQ's opcode modifier for a new size, rather than new moderation.
+const RESIZE: u8 = 0;
+const ARM_SOLICITED: u32 = 1;
+const ARM_ANY: u32 = 2;
+const SEQUENCE_MASK: u64 = 3;
+
+/// Why a work request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(in crate::card) enum Syndrome {
+    LocalLength = 0x01,
+    LocalOperation = 0x02,
+    LocalProtection = 0x04,
+    Flushed = 0x05,
+    BadResponse = 0x10,
+    RemoteInvalidRequest = 0x12,
+    RemoteAccess = 0x13,
+    RemoteOperation = 0x14,
+    RetriesExceeded = 0x15,
+    RnrRetriesExceeded = 0x16,
+}
+
+/// A CQE on its way to a CQ.
+pub(in crate::card) struct Completion {
+    pub entry: [u8; cqe::BYTES],
+    pub solicited: bool,
+}
+
+impl Completion {
+    pub fn new(qp: u32, wqe: u32, is_send: bool, opcode: u8) -> Self {
+        Self::over([0; cqe::BYTES], qp, wqe, is_send, opcode)
+    }
+
+    /// An error has junk in every field that is not valid in one.
+    pub fn failed(qp: u32, wqe: u32, is_send: bool, syndrome: Syndrome) -> Self {
+        let mut junk = [0xa5; cqe::BYTES];
+        junk[..4].fill(0);
+        cqe::VENDOR_SYNDROME.set(&mut junk, 0u8);
+        cqe::SYNDROME.set(&mut junk, syndrome as u8);
+        Self {
+            solicited: true,
+            ..Self::over(junk, qp, wqe, is_send, ERROR_OPCODE)
+        }
+    }
+
+    fn over(mut entry: [u8; cqe::BYTES], qp: u32, wqe: u32, is_send: bool, opcode: u8) -> Self {
+        cqe::QP.set(&mut entry, qp);
+        cqe::WQE.set(&mut entry, wqe);
+        cqe::IS_SEND.set(&mut entry, is_send);
+        cqe::OPCODE.set(&mut entry, opcode);
+        Self {
+            entry,
+            solicited: false,
+        }
+    }
+}
+
+pub(super) enum Report {
+    Completion { cq: u32, completion: Completion },
+    Event { kind: u8, object: u32 },
+}
+
+pub(super) struct Cq {
+    context: [u8; cq::BYTES],
+    entries: EntryRing,
+    record: u64,
+    /// What the pending arming asks for, and the consumer index that it named.
+    armed: Option<(u32, u32)>,
+    events: u64,
+    /// The producer index after the last solicited completion.
+    solicited_end: u32,
+    moderation_ends: Option<Nanos>,
+    pub is_dead: bool,
+    /// How many send and receive queues complete here.
+    pub users: u32,
+}
+
+impl Cq {
+    fn current_context(&self) -> [u8; cq::BYTES] {
+        let mut context = self.context;
+        cq::PRODUCER.set(&mut context, self.entries.producer);
+        cq::CONSUMER.set(&mut context, self.entries.consumer);
+        context
+    }
+
+    fn is_full(&self) -> bool {
+        self.entries.backlog() >= self.entries.ring.entries - 1
+    }
+
+    /// How many completions the consumer has not seen, if they are of a kind that it is armed for.
+    fn news(&self) -> Option<u32> {
+        let (request, seen) = self.armed?;
+        let unseen = self.entries.producer.wrapping_sub(seen) & MASK_24;
+        let solicited = self.solicited_end.wrapping_sub(seen) & MASK_24;
+        let end = if request == ARM_ANY {
+            unseen
+        } else {
+            solicited
+        };
+        (1..=unseen).contains(&end).then_some(unseen)
+    }
+}
+
+impl Device<'_> {
+    pub(in crate::card) fn create_cq(&mut self, command: &mut Command) -> Outcome {
+        let number = command.modifier;
+        let context: [u8; cq::BYTES] = self.read_structure(command, cq::FIELDS)?;
+        let eq = cq::EQ.get(&context);
+        self.check_exists(Kind::Cq, Kind::Eq, eq)?;
+        self.check_uar(Kind::Cq, cq::UAR.get(&context));
+        let record = cq::RECORD.in_place(&context);
+        let record = self.check_record::<{ cq_record::BYTES }>(Kind::Cq, record);
+        let entries = self.cq_ring(&context)?;
+        if command.opcode_modifier != PREFILLED {
+            self.fill_ring(&entries, JUNK)?;
+        } else if let Some(index) = self.find_unowned_entry(&entries) {
+            violation!(
+                self,
+                RingOwnership,
+                "entry {index} of prefilled CQ {number} looks valid"
+            );
+        }
+        self.claim_entries(Kind::Cq, number)?;
+        let queue = Cq {
+            context,
+            entries,
+            record,
+            armed: None,
+            events: 0,
+            solicited_end: 0,
+            moderation_ends: None,
+            is_dead: false,
+            users: 0,
+        };
+        self.hca.objects.cqs.insert(number, queue);
+        self.hca
+            .objects
+            .eqs
+            .entry(eq)
+            .and_modify(|eq| eq.users += 1);
+        Ok(())
+    }
+
+    fn cq_ring(&mut self, context: &[u8]) -> Outcome<EntryRing> {
+        let log_size = cq::LOG_SIZE.get(context);
+        require!(
+            self,
+            (1..=LOG_RING_ENTRIES).contains(&log_size),
+            CqOverrun,
+            BadSize,
+            "a CQ cannot have 2^{log_size} entries"
+        );
+        let (pages, start) = (
+            Pages::of_queue(context, cq::RING),
+            cq::PAGE_OFFSET.in_place(context),
+        );
+        Ok(EntryRing::new(
+            pages,
+            start,
+            log_size,
+            self.hca.tables.enables(init::LARGE_CQES),
+        ))
+    }
+
+    pub(in crate::card) fn destroy_cq(&mut self, command: &mut Command) -> Outcome {
+        let number = command.modifier;
+        let Some(queue) = self.hca.objects.cqs.get(&number) else {
+            return self.missing(command, Kind::Cq, number);
+        };
+        let context = queue.current_context();
+        self.check_unused(Kind::Cq, number, queue.users)?;
+        self.hca.objects.cqs.remove(&number);
+        self.hca
+            .objects
+            .eqs
+            .entry(cq::EQ.get(&context))
+            .and_modify(|eq| eq.users -= 1);
+        self.release_entries(Kind::Cq, number);
+        self.return_context(command, &context)
+    }
+
+    pub(in crate::card) fn query_cq(&mut self, command: &mut Command) -> Outcome {
+        match self.hca.objects.cqs.get(&command.modifier) {
+            Some(queue) => self.write_mailbox(command, &queue.current_context()),
+            None => self.missing(command, Kind::Cq, command.modifier),
+        }
+    }
+
+    pub(in crate::card) fn modify_cq(&mut self, command: &mut Command) -> Outcome {
+        let number = command.modifier;
+        let input: [u8; cq::BYTES] = self.read_structure(command, cq::FIELDS)?;
+        let Some(queue) = self.hca.objects.cqs.get_mut(&number) else {
+            return self.missing(command, Kind::Cq, number);
+        };
+        if command.opcode_modifier == RESIZE {
+            let old = queue.entries;
+            return self.resize_cq(number, old, &input);
+        }
+        cq::MODERATION_COUNT.copy(&input, &mut queue.context);
+        cq::MODERATION_MICROSECONDS.copy(&input, &mut queue.context);
+        Ok(())
+    }
+
+    /// A last entry in the old ring tells the driver to move over to the new one.
+    fn resize_cq(&mut self, number: u32, old: EntryRing, input: &[u8]) -> Outcome {
+        let mut new = EntryRing {
+            ring: self.cq_ring(input)?.ring,
+            ..old
+        };
+        new.advance();
+        self.fill_ring(&new, JUNK)?;
+        self.write_entry(&old, Completion::new(0, 0, false, RESIZE_OPCODE).entry);
+        self.hca.objects.cqs.entry(number).and_modify(|queue| {
+            queue.entries = new;
+            let moved = [cq::LOG_SIZE, cq::PAGE_OFFSET, cq::RING];
+            moved
+                .iter()
+                .for_each(|field| field.copy(input, &mut queue.context));
+        });
+        Ok(())
+    }
+
+    pub(in crate::card) fn arm_cq(&mut self, page: u32, value: &[u8]) {
+        let (number, request) = (cq_doorbell::CQ.get(value), cq_doorbell::REQUEST.get(value));
+        let Some(queue) = self.hca.objects.cqs.get_mut(&number) else {
+            return violation!(
+                self,
+                CqArming,
+                "a doorbell rang for CQ {number}, which is absent"
+            );
+        };
+        let own_page = cq::UAR.get(&queue.context);
+        if page != own_page {
+            return violation!(
+                self,
+                DoorbellPage,
+                "CQ {number} of UAR {own_page} rang on {page}"
+            );
+        }
+        let sequence = u64::from(cq_doorbell::SEQUENCE.get(value));
+        if queue.events > 0 && sequence == queue.events & SEQUENCE_MASK {
+            return; // The driver has yet to see the last event, and will arm again when it does.
+        }
+        let expected = (queue.events + 1) & SEQUENCE_MASK;
+        if sequence != expected || !matches!(request, ARM_SOLICITED | ARM_ANY) {
+            return violation!(
+                self,
+                CqArming,
+                "CQ {number} was armed with request {request} and sequence {sequence}, not {expected}"
+            );
+        }
+        let request = request.max(queue.armed.map_or(0, |(earlier, _)| earlier));
+        queue.armed = Some((request, cq_doorbell::CONSUMER.get(value)));
+        let (address, mut record) = (queue.record, [0; cq_record::BYTES]);
+        self.peek(address, &mut record);
+        if !cq_record::ARM_REQUEST.is_set(&record) {
+            violation!(
+                self,
+                CqArming,
+                "CQ {number} was armed with no request in its record"
+            );
+        }
+        self.note(Usage::Other(if request == ARM_ANY {
+            "arm CQ"
+        } else {
+            "arm CQ, solicited"
+        }));
+        self.notify(number);
+    }
+
+    pub(in crate::card) fn complete(&mut self, cq: u32, completion: Completion) {
+        self.report(Report::Completion { cq, completion });
+    }
+
+    pub(super) fn report(&mut self, report: Report) {
+        let is_completion = matches!(report, Report::Completion { .. });
+        let delay = is_completion
+            .then(|| self.chance.completion_delay())
+            .flatten();
+        let last_due = self.hca.objects.late.back().map(|&(due, _)| due);
+        let due = match (last_due, delay) {
+            (Some(due), _) => due,
+            (None, Some(delay)) => self.start_timer(delay, Timer::LateCompletions),
+            (None, None) => return self.deliver(report),
+        };
+        self.hca.objects.late.push_back((due, report));
+    }
+
+    pub(in crate::card) fn release_completions(&mut self) {
+        while let Some((due, report)) = self.hca.objects.late.pop_front() {
+            self.chip.timers.remove(&(due, Timer::LateCompletions));
+            self.deliver(report);
+        }
+    }
+
+    fn deliver(&mut self, report: Report) {
+        match report {
+            Report::Completion { cq, completion } => self.write_completion(cq, &completion),
+            Report::Event { kind, object } => self.raise(kind, about(object)),
+        }
+    }
+
+    fn write_completion(&mut self, number: u32, completion: &Completion) {
+        if !self.has_room(number) {
+            return;
+        }
+        let Some(queue) = self.hca.objects.cqs.get_mut(&number) else {
+            return;
+        };
+        let at = queue.entries.advance();
+        if completion.solicited {
+            queue.solicited_end = queue.entries.producer;
+        }
+        self.write_entry(&at, completion.entry);
+        self.notify(number);
+    }
+
+    /// Like silicon, this reads the doorbell record only when the CQ seems full.
+    fn has_room(&mut self, number: u32) -> bool {
+        let Some(queue) = self
+            .hca
+            .objects
+            .cqs
+            .get(&number)
+            .filter(|queue| !queue.is_dead)
+        else {
+            return false;
+        };
+        if !queue.is_full() || cq::IGNORE_OVERRUN.is_set(&queue.context) {
+            return true;
+        }
+        let (address, mut record) = (queue.record, [0; cq_record::BYTES]);
+        self.dma_read(address, &mut record);
+        let Some(queue) = self.hca.objects.cqs.get_mut(&number) else {
+            return false;
+        };
+        queue.entries.consumer = cq_record::CONSUMER.get(&record);
+        if !queue.is_full() {
+            return true;
+        }
+        queue.is_dead = true;
+        let EntryRing {
+            producer, consumer, ..
+        } = queue.entries;
+        self.hca.objects.any_cq_is_dead = true;
+        violation!(
+            self,
+            CqOverrun,
+            "CQ {number} overran at {producer}; its record has {consumer}"
+        );
+        let mut entry = about(number);
+        eqe::STATUS.set(&mut entry, OVERRUN_SYNDROME);
+        self.raise(event::CQ_ERROR, entry);
+        false
+    }
+
+    /// Raises a completion event if the CQ is armed for what it holds, and moderation allows.
+    fn notify(&mut self, number: u32) {
+        let Some(queue) = self.hca.objects.cqs.get_mut(&number) else {
+            return;
+        };
+        let Some(unseen) = queue.news() else { return };
+        let period = Nanos::from(cq::MODERATION_MICROSECONDS.get(&queue.context)) * MICROSECOND;
+        if period == 0 || unseen >= cq::MODERATION_COUNT.get(&queue.context) {
+            self.raise_completion_event(number);
+        } else if queue.moderation_ends.is_none() {
+            queue.moderation_ends = Some(self.now.saturating_add(period));
+            self.start_timer(period, Timer::Moderation { cq: number });
+        }
+    }
+
+    pub(in crate::card) fn end_moderation(&mut self, number: u32) {
+        let queue = self.hca.objects.cqs.get(&number);
+        if queue
+            .and_then(|queue| queue.moderation_ends)
+            .is_some_and(|due| due <= self.now)
+        {
+            self.raise_completion_event(number);
+        }
+    }
+
+    fn raise_completion_event(&mut self, number: u32) {
+        let Some(queue) = self.hca.objects.cqs.get_mut(&number) else {
+            return;
+        };
+        (queue.armed, queue.moderation_ends) = (None, None);
+        queue.events += 1;
+        let eq = cq::EQ.get(&queue.context);
+        self.write_event(eq, event::COMPLETION, about(number));
+    }
+}

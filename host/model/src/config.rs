@@ -1,0 +1,230 @@
+//! Which card to be: its firmware's limits, its speed and its defects.
+
+use crate::{Faults, MICROSECOND, MILLISECOND, Nanos};
+
+/// The limits and reserved counts that one of two real cards reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// Firmware 2.11.500: 32 event queues, of which only the last four are usable.
+    #[default]
+    A,
+    /// Firmware 2.42.5000: 512 event queues out of 1024 in the system.
+    B,
+}
+
+/// The numbers in which the profiles differ.
+pub(crate) struct Limits {
+    pub firmware_version: [u16; 3],
+    pub log_eqs: u8,
+    pub system_eqs: u16,
+    pub reserved_eqs: u32,
+    pub reserved_uars: u32,
+    pub reserved_mtts: u32,
+    /// Whether the two ports may run different protocols.
+    pub mixed_ports: bool,
+    pub sl_to_vl_event: bool,
+    /// The most data VLs for which a port has buffers at an MTU of 4096.
+    pub vls_at_largest_mtu: u8,
+}
+
+impl Limits {
+    /// Each reserved UAR page takes the doorbells of four event queues with it.
+    pub fn first_eq(&self) -> u32 {
+        self.reserved_eqs.max(4 * self.reserved_uars)
+    }
+}
+
+impl Profile {
+    pub(crate) const fn limits(self) -> &'static Limits {
+        match self {
+            Self::A => &Limits {
+                firmware_version: [2, 11, 500],
+                log_eqs: 5,
+                system_eqs: 0,
+                reserved_eqs: 16,
+                reserved_uars: 7,
+                reserved_mtts: 32,
+                mixed_ports: true,
+                sl_to_vl_event: false,
+                vls_at_largest_mtu: 4,
+            },
+            Self::B => &Limits {
+                firmware_version: [2, 42, 5000],
+                log_eqs: 9,
+                system_eqs: 1024,
+                reserved_eqs: 8,
+                reserved_uars: 2,
+                reserved_mtts: 64,
+                mixed_ports: false,
+                sl_to_vl_event: true,
+                vls_at_largest_mtu: 8,
+            },
+        }
+    }
+}
+
+/// How long the card takes over things.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timing {
+    /// Milliseconds at most, but still asynchronous.
+    #[default]
+    Fast,
+    /// The delays seen in the logs of real cards.
+    Silicon,
+}
+
+pub(crate) struct Delays {
+    pub reset: Nanos,
+    pub command: Nanos,
+    pub map: Nanos,
+    pub run_firmware: Nanos,
+    pub init_hca: Nanos,
+    pub link_training: Nanos,
+}
+
+impl Timing {
+    pub(crate) const fn delays(self) -> Delays {
+        match self {
+            Self::Fast => Delays {
+                reset: 2 * MILLISECOND,
+                command: 2 * MICROSECOND,
+                map: 10 * MICROSECOND,
+                run_firmware: 2 * MILLISECOND,
+                init_hca: MILLISECOND,
+                link_training: 2 * MILLISECOND,
+            },
+            Self::Silicon => Delays {
+                reset: 800 * MILLISECOND,
+                command: 200 * MICROSECOND,
+                map: 1400 * MICROSECOND,
+                run_firmware: 2660 * MILLISECOND,
+                init_hca: 580 * MILLISECOND,
+                link_training: 3000 * MILLISECOND,
+            },
+        }
+    }
+}
+
+/// The protocols that the firmware's configuration allows on a port. Ethernet carries no traffic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PortKind {
+    /// InfiniBand only.
+    #[default]
+    InfiniBand,
+    /// Either, found by sensing the cable.
+    Either,
+    /// Ethernet only.
+    Ethernet,
+}
+
+/// How the legacy interrupt line behaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Intx {
+    /// It rises on an event and falls when cleared.
+    #[default]
+    Working,
+    /// It never rises.
+    Dead,
+    /// It never falls.
+    Stuck,
+}
+
+/// Everything that distinguishes one card from another. Start from [`CardConfig::new`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CardConfig {
+    /// The node GUID. Port `n` has this plus `n`.
+    pub node_guid: u64,
+    /// The PCI device id.
+    pub device_id: u16,
+    /// The board id (PSID), of up to 16 bytes.
+    pub board_id: String,
+    /// The firmware's limits.
+    pub profile: Profile,
+    /// The firmware's speed.
+    pub timing: Timing,
+    /// What each port may run.
+    pub ports: [PortKind; 2],
+    /// Seeds every random choice that the card makes.
+    pub seed: u64,
+    /// The rates of random faults at power-on.
+    pub faults: Faults,
+    /// An earlier owner left the firmware running, so the card needs a reset. On by default.
+    pub dirty_start: bool,
+    /// An earlier owner died holding the ownership semaphore. A reset does not free it.
+    pub ownership_held: bool,
+    /// The card prefetches send queues, so they need stamping. On by default; off for iPXE.
+    pub stale_prefetch: bool,
+    /// The firmware writes over all the memory that it is lent, not just a part of each block.
+    pub scribble: bool,
+    /// A hypervisor keeps the BARs and the MSI-X table, so the card does not see them set.
+    pub host_emulates_config: bool,
+    /// The card has an MSI-X capability. On by default.
+    pub msix: bool,
+    /// The legacy interrupt line.
+    pub intx: Intx,
+    /// For how long the card still answers after a write to the reset register.
+    pub reset_lag: Nanos,
+    /// For how long it is then gone, in place of what `timing` says.
+    pub reset_time: Option<Nanos>,
+    /// The least time that any command takes, in place of what `timing` says.
+    pub command_time: Option<Nanos>,
+    /// No command ever completes.
+    pub never_answers: bool,
+    /// An IOMMU silently blocks all DMA.
+    pub dma_blocked: bool,
+    /// The major, minor and subminor version, in place of the profile's.
+    pub firmware_version: Option<[u16; 3]>,
+    /// The revision of the command interface that the firmware reports.
+    pub command_revision: u16,
+    /// Commands that the firmware answers with "bad opcode".
+    pub refused_opcodes: Vec<u16>,
+    /// Capability flags, as QUERY_DEV_CAP numbers them, that the firmware lacks.
+    pub missing_flags: u64,
+    /// The firmware offers the reserved local key. On by default.
+    pub reserved_lkey: bool,
+    /// The firmware offers BlueFlame. On by default.
+    pub blueflame: bool,
+}
+
+impl CardConfig {
+    /// A healthy two-port ConnectX-3.
+    pub fn new(node_guid: u64) -> Self {
+        Self {
+            node_guid,
+            device_id: 0x1003,
+            board_id: "MT_1090120019".into(),
+            profile: Profile::default(),
+            timing: Timing::default(),
+            ports: [PortKind::default(); 2],
+            seed: node_guid,
+            faults: Faults::default(),
+            dirty_start: true,
+            ownership_held: false,
+            stale_prefetch: true,
+            scribble: false,
+            host_emulates_config: false,
+            msix: true,
+            intx: Intx::default(),
+            reset_lag: 0,
+            reset_time: None,
+            command_time: None,
+            never_answers: false,
+            dma_blocked: false,
+            firmware_version: None,
+            command_revision: 3,
+            refused_opcodes: Vec::new(),
+            missing_flags: 0,
+            reserved_lkey: true,
+            blueflame: true,
+        }
+    }
+
+    pub(crate) fn limits(&self) -> &'static Limits {
+        self.profile.limits()
+    }
+}
