@@ -1,1 +1,18 @@
-//! The command line behind x.py.
+//! The command line behind `x.py`: it sets up tools, boots guests in QEMU on modelled cards, and
+//! runs the tests. Its interface is the command line; the library exists for its own tests.
+
+mod cli;
+mod commands;
+mod firmware;
+mod input;
+mod lab;
+mod process;
+mod project;
+mod terminal;
+#[doc(hidden)]
+pub mod tools;
+mod vfio_user;
+
+pub use cli::main;
+pub(crate) use cli::{Failure, Verdict};
+pub(crate) use terminal::say;

@@ -1,0 +1,100 @@
+//! The commands, and how their outcome becomes an exit status.
+
+use std::fmt::{self, Display, Formatter};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::commands::{card, check_config, lab, lint, probe, run, sim, test};
+use crate::process;
+
+const EXIT_FAILED: u8 = 1;
+const EXIT_USAGE: u8 = 2;
+
+/// A bare-metal InfiniBand stack, and a simulated fabric to run it on.
+#[derive(Parser)]
+#[command(
+    name = "x.py",
+    version,
+    after_help = "Exit status: 0 passed, 1 ran and failed, 2 wrong usage, input or set-up."
+)]
+enum Command {
+    /// Boot the firmware and a peer, and ping the peer
+    Ping(probe::Args),
+    /// Boot the firmware and a peer, and use the peer's echo service
+    Echo(probe::EchoArgs),
+    /// Open the firmware's console, beside a peer
+    Run(run::Args),
+    /// Run a lab file
+    Lab(lab::Args),
+    /// Serve modelled cards to your own QEMU
+    Card(card::Args),
+    /// Run the deterministic simulator
+    Sim(sim::Args),
+    /// Print a settings file as the firmware will read it
+    CheckConfig(check_config::Args),
+    /// Run the tests
+    Test(test::Args),
+    /// Run the formatters, the linters and the type checker
+    Lint,
+}
+
+impl Command {
+    fn run(self) -> Result<Verdict> {
+        process::clean_up_on_signals()?;
+        match self {
+            Self::Ping(args) => probe::ping(&args),
+            Self::Echo(args) => probe::echo(&args),
+            Self::Run(args) => run::run(&args),
+            Self::Lab(args) => lab::run(&args),
+            Self::Card(args) => card::run(&args),
+            Self::Sim(args) => sim::run(&args),
+            Self::CheckConfig(args) => check_config::run(&args),
+            Self::Test(args) => test::run(&args),
+            Self::Lint => lint::run(),
+        }
+    }
+}
+
+/// How a command that ran to its end went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Passed,
+    Failed,
+}
+
+impl Verdict {
+    pub(crate) fn passed_if(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::Failed }
+    }
+}
+
+/// The error of something that ran and failed. Any other error is one of usage, input or set-up.
+#[derive(Debug)]
+pub(crate) struct Failure(pub(crate) String);
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Runs the command that the program's arguments name.
+pub fn main() -> ExitCode {
+    match Command::parse().run() {
+        Ok(Verdict::Passed) => ExitCode::SUCCESS,
+        Ok(Verdict::Failed) => EXIT_FAILED.into(),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            if error.is::<Failure>() {
+                EXIT_FAILED
+            } else {
+                EXIT_USAGE
+            }
+            .into()
+        }
+    }
+}

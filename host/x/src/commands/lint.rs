@@ -1,0 +1,47 @@
+//! `lint`: rustfmt and clippy on all the Rust, ruff and mypy on the Python.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::project::{self, cargo};
+use crate::tools::python::Linters;
+use crate::{Verdict, firmware, process, say};
+
+const DENY: [&str; 3] = ["--", "-D", "warnings"];
+
+pub(crate) fn run() -> Result<Verdict> {
+    let linters = Linters::find()?;
+    let python = |module, words: &[&str]| {
+        let mut command = linters.command(module);
+        command.current_dir(project::root()).args(words);
+        command
+    };
+    let strict = |mut clippy: Command| {
+        clippy.args(DENY);
+        clippy
+    };
+    let checks = [
+        ("rustfmt", cargo("fmt --all --check")),
+        ("clippy", strict(cargo("clippy --all-targets"))),
+        (
+            "clippy on the firmware",
+            strict(firmware::cargo(
+                "clippy --package ironband-x86 --lib --bins --examples",
+            )?),
+        ),
+        ("ruff", python("ruff", &["check", "."])),
+        ("ruff format", python("ruff", &["format", "--check", "."])),
+        (
+            "mypy",
+            python("mypy", &["--strict", "--exclude", "^target/", "."]),
+        ),
+    ];
+    let mut passed = true;
+    for (name, mut command) in checks {
+        let clean = process::status(command.stdout(std::io::stderr()))?.success();
+        say!("lint {name} ... {}", if clean { "ok" } else { "FAILED" });
+        passed &= clean;
+    }
+    Ok(Verdict::passed_if(passed))
+}

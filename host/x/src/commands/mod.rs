@@ -1,0 +1,24 @@
+//! One module for each of `x.py`'s commands: its flags, and a function that runs it.
+
+pub(crate) mod card;
+pub(crate) mod check_config;
+pub(crate) mod lab;
+pub(crate) mod lint;
+mod pair;
+pub(crate) mod probe;
+pub(crate) mod run;
+pub(crate) mod sim;
+pub(crate) mod test;
+
+use anyhow::Result;
+
+use crate::Failure;
+
+/// The report of something that ran and failed, if it did. Errors of other kinds pass through.
+fn failure_of(result: Result<()>) -> Result<Option<String>> {
+    match result {
+        Ok(()) => Ok(None),
+        Err(error) if error.is::<Failure>() => Ok(Some(format!("{error:#}"))),
+        Err(error) => Err(error),
+    }
+}

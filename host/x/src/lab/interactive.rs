@@ -1,0 +1,109 @@
+//! Joins the user's terminal to a node's console.
+
+use std::io::{self, BufRead, Read, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::console::Screen;
+use super::file::Kind;
+use super::node::Node;
+use super::session::Lab;
+use crate::terminal::RawMode;
+use crate::{Verdict, say};
+
+/// Ctrl-], as in telnet.
+const LEAVE: u8 = 0x1d;
+const KEY_WAIT: Duration = Duration::from_millis(100);
+
+/// Gives the user the console of the node `name`, until they leave or it switches off.
+///
+/// If standard input is not a terminal, each of its lines is run in turn, and all must succeed.
+pub(crate) fn attach(lab: &mut Lab, name: &str) -> Result<Verdict> {
+    let verdict = match RawMode::enter() {
+        Some(_raw) => converse(lab, name).map(|()| Verdict::Passed)?,
+        None => run_input(lab, name)?,
+    };
+    lab.finish()?;
+    Ok(verdict)
+}
+
+fn run_input(lab: &mut Lab, name: &str) -> Result<Verdict> {
+    let index = lab.index(name)?;
+    let kind = lab.nodes[index].kind;
+    lab.wait(index, Duration::MAX, |screen| {
+        Node::is_at_prompt(kind, screen)
+    })?;
+    if kind == Kind::Firmware {
+        for (_, line) in lab.nodes[index].console.screen().transcript.since(0) {
+            say!("{line}");
+        }
+    }
+    let mut passed = true;
+    for line in io::stdin().lock().lines() {
+        let line = line?;
+        if !line.trim().is_empty() {
+            let show = |line: &str| say!("{line}");
+            passed &= lab.run_showing(name, &line, Duration::MAX, show)?.succeeded;
+        }
+    }
+    Ok(Verdict::passed_if(passed))
+}
+
+fn converse(lab: &mut Lab, name: &str) -> Result<()> {
+    let index = lab.index(name)?;
+    eprintln!("This is the console of {name}. Ctrl-] leaves it.");
+    let node = &mut lab.nodes[index];
+    let kind = node.kind;
+    let start = show_from_now(&mut node.console.screen(), kind)?;
+    if kind == Kind::Linux {
+        node.console.send(b"shell\n");
+    }
+    let (typed, keys) = mpsc::channel();
+    thread::spawn(move || {
+        io::stdin()
+            .lock()
+            .bytes()
+            .map_while(Result::ok)
+            .try_for_each(|key| typed.send(key))
+    });
+    let mut watched = Instant::now();
+    loop {
+        let console = &mut lab.nodes[index].console;
+        match keys.recv_timeout(KEY_WAIT) {
+            Ok(LEAVE) | Err(RecvTimeoutError::Disconnected) => break,
+            Ok(key) => console.send(&[key]),
+            Err(RecvTimeoutError::Timeout) => console.send(&[]),
+        }
+        let screen = console.screen();
+        let shell_ended = kind == Kind::Linux && Node::has_prompted(kind, &screen, start);
+        if screen.closed || shell_ended {
+            break;
+        }
+        drop(screen);
+        if watched.elapsed() >= KEY_WAIT {
+            lab.watch()?;
+            watched = Instant::now();
+        }
+    }
+    lab.nodes[index].console.screen().shown = false;
+    eprintln!();
+    Ok(())
+}
+
+/// Repeats what the firmware has printed so far. Returns the number of the next line.
+fn show_from_now(screen: &mut Screen, kind: Kind) -> io::Result<usize> {
+    let mut output = io::stdout().lock();
+    if kind == Kind::Firmware {
+        screen
+            .transcript
+            .since(0)
+            .try_for_each(|(_, line)| writeln!(output, "{line}"))?;
+    }
+    write!(output, "{}", screen.transcript.partial())?;
+    output.flush()?;
+    screen.shown = true;
+    Ok(screen.transcript.end())
+}

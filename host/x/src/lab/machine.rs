@@ -1,0 +1,241 @@
+//! Turns a node of a lab into a QEMU command, building and fetching what it boots.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::check::{Firmware, Image, Linux, NodeSpec, Software, Source};
+use super::file::{Boot, Disk};
+use crate::tools::cpio::Archive;
+use crate::tools::qemu::{Accel, Qemu, option_value};
+use crate::tools::{debian, linux};
+use crate::{firmware, input};
+
+/// At QEMU's default of five seconds, one stall of a busy host breaks the link for good.
+const REPLY_TIMEOUT_MS: u32 = 60_000;
+const FIRMWARE_MIB: u32 = 256;
+const LINUX_MIB: u32 = 768;
+/// An oops or a warning ends the guest, so that it cannot go unseen. The watchdogs are off because
+/// a busy host sets them off.
+const LINUX_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic panic_on_warn=1 \
+    nowatchdog no_timer_check rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests";
+const IPXE_SCRIPT: &str = "#!ipxe\nshell\n";
+
+/// What gives a q35 machine with `memory_mib` of memory the card that is served at `socket`.
+pub(crate) fn card_flags(socket: &Path, memory_mib: u32) -> Vec<String> {
+    let card = json!({
+        "driver": "vfio-user-pci",
+        "bus": "ibport",
+        "x-msg-timeout": REPLY_TIMEOUT_MS,
+        "socket": { "type": "unix", "path": socket.to_string_lossy() },
+    });
+    let port = "pcie-root-port,id=ibport,chassis=1";
+    let devices = ["-device", port, "-device", &card.to_string()].map(str::to_owned);
+    [&memory_flags(memory_mib)[..], &devices].concat()
+}
+
+/// The card reaches the guest's memory through a shared file.
+fn memory_flags(mib: u32) -> [String; 6] {
+    let backend = format!("memory-backend-memfd,id=ram,size={mib}M,share=on");
+    let size = format!("{mib}M");
+    [
+        "-M",
+        "q35,memory-backend=ram",
+        "-m",
+        &size,
+        "-object",
+        &backend,
+    ]
+    .map(str::to_owned)
+}
+
+/// A node that is ready to be switched on.
+pub(super) struct Machine {
+    pub qemu: Command,
+    /// The firmware's ELF, if its log frames can be decoded from one.
+    pub elf: Option<PathBuf>,
+    /// The node's own files.
+    folder: PathBuf,
+}
+
+impl Machine {
+    pub(super) fn prepare(
+        node: &NodeSpec,
+        qemu: &Qemu,
+        accel: Accel,
+        folder: &Path,
+    ) -> Result<Self> {
+        fs::create_dir(folder)?;
+        let mut machine = Self {
+            qemu: qemu.command(),
+            elf: None,
+            folder: folder.to_owned(),
+        };
+        machine.qemu.args(accel.flags());
+        if node.iommu {
+            machine.qemu.args(["-M", "kernel-irqchip=split"]);
+            machine
+                .qemu
+                .args(["-device", "intel-iommu,intremap=on,caching-mode=on"]);
+        }
+        let is_linux = matches!(node.software, Software::Linux(_));
+        let mib = node
+            .memory_mib
+            .unwrap_or(if is_linux { LINUX_MIB } else { FIRMWARE_MIB });
+        if node.slot.card.absent {
+            machine.qemu.args(memory_flags(mib));
+        } else {
+            let flags = card_flags(&machine.socket(), mib);
+            machine.qemu.args(flags);
+        }
+        match &node.software {
+            Software::Firmware(firmware) => machine.firmware(firmware)?,
+            Software::Linux(linux) => machine.linux(linux, node)?,
+            Software::Ipxe => machine.ipxe()?,
+        }
+        machine.qemu.args(["-serial", "stdio"]).args(&node.qemu);
+        Ok(machine)
+    }
+
+    pub(super) fn socket(&self) -> PathBuf {
+        self.folder.join("card")
+    }
+
+    /// Where a Linux kernel's console goes.
+    pub(super) fn kernel_log(&self) -> PathBuf {
+        self.folder.join("kernel.log")
+    }
+
+    pub(super) fn qemu_log(&self) -> PathBuf {
+        self.folder.join("qemu.log")
+    }
+
+    fn firmware(&mut self, firmware: &Firmware) -> Result<()> {
+        self.qemu
+            .args(["-device", "isa-debug-exit,iobase=0xf4,iosize=4"]);
+        if let Some(
+            image @ Image {
+                file: Some(file), ..
+            },
+        ) = &firmware.image
+        {
+            return self.disk(image, file);
+        }
+        let elf = firmware.elf.path()?;
+        if let Some(image) = &firmware.image {
+            let file = self.folder.join("disk.img");
+            build_image(&elf, &firmware.config.join("\n"), &file)?;
+            self.disk(image, &file)?;
+        } else {
+            self.qemu.arg("-kernel").arg(&elf);
+            self.qemu
+                .args(["-append", &input::command_line(&firmware.config)]);
+        }
+        self.elf = Some(elf);
+        Ok(())
+    }
+
+    fn disk(&mut self, image: &Image, file: &Path) -> Result<()> {
+        if image.boot == Boot::Uefi {
+            self.qemu.arg("-bios").arg(debian::ovmf()?);
+        }
+        // UEFI writes its variables to the disk; the user's file stays as it is.
+        let drive = format!(
+            "if=none,id=disk,format=raw,snapshot=on,file={}",
+            option_value(file)
+        );
+        self.qemu
+            .env("TMPDIR", &self.folder)
+            .args(["-drive", &drive]);
+        let device = match image.disk {
+            Disk::Sata => "ide-hd",
+            Disk::Nvme => "nvme,serial=ironband",
+            Disk::Usb => {
+                self.qemu.args(["-device", "qemu-xhci"]);
+                "usb-storage"
+            }
+        };
+        self.qemu
+            .args(["-device", &format!("{device},drive=disk,bootindex=0")]);
+        Ok(())
+    }
+
+    fn linux(&mut self, linux: &Linux, node: &NodeSpec) -> Result<()> {
+        let [packages, modules] = [&linux.packages, &linux.modules]
+            .map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
+        let guest = linux::guest(&packages, &modules)?;
+        let initramfs = if linux.programs.is_empty() && linux.files.is_empty() {
+            guest.initramfs
+        } else {
+            self.extend_initramfs(&guest.initramfs, linux)?
+        };
+        let iommu = if node.iommu { " intel_iommu=on" } else { "" };
+        let arguments = format!("{LINUX_ARGUMENTS} hostname={}{iommu}", node.slot.name);
+        let log = format!("file,id=log,path={}", option_value(&self.kernel_log()));
+        self.qemu
+            .arg("-kernel")
+            .arg(guest.kernel)
+            .arg("-initrd")
+            .arg(initramfs);
+        self.qemu.args(["-append", &arguments, "-no-reboot"]);
+        self.qemu.args(["-chardev", &log, "-serial", "chardev:log"]);
+        Ok(())
+    }
+
+    /// Linux unpacks archives that follow one another.
+    fn extend_initramfs(&self, standard: &Path, linux: &Linux) -> Result<PathBuf> {
+        let mut files = Vec::new();
+        for source in &linux.programs {
+            let name = Path::new(source.file_stem().unwrap_or_default());
+            let program = self.folder.join(name).with_added_extension("elf");
+            linux::compile(source, &program)?;
+            files.push((Path::new("usr/local/bin").join(name), program));
+        }
+        for (inside, source) in &linux.files {
+            files.push((inside.clone(), source.path()?));
+        }
+        let path = self.folder.join("initramfs");
+        let mut output = File::create(&path)?;
+        io::copy(&mut File::open(standard)?, &mut output)?;
+        let mut archive = Archive::new(io::BufWriter::new(output));
+        for (inside, file) in files {
+            let data =
+                fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            archive.file(&inside, fs::metadata(&file)?.permissions().mode(), &data)?;
+        }
+        archive.finish()?;
+        Ok(path)
+    }
+
+    fn ipxe(&mut self) -> Result<()> {
+        let script = self.folder.join("script.ipxe");
+        fs::write(&script, IPXE_SCRIPT)?;
+        // Without graphics, the BIOS carries iPXE's screen and keyboard over the serial port.
+        self.qemu.args(["-M", "graphics=off", "-no-reboot"]);
+        self.qemu
+            .arg("-kernel")
+            .arg(debian::ipxe()?)
+            .arg("-initrd")
+            .arg(script);
+        Ok(())
+    }
+}
+
+fn build_image(_elf: &Path, _config: &str, _file: &Path) -> Result<()> {
+    anyhow::bail!("give the node's image as a file")
+}
+
+impl Source {
+    fn path(&self) -> Result<PathBuf> {
+        match self {
+            Self::Firmware => firmware::build(),
+            Self::Example(name) => firmware::build_example(name),
+            Self::File(path) => Ok(path.clone()),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Labs: QEMU guests whose cards share a simulated fabric, and the steps that drive them.
+//!
+//! A [`Spec`] is a checked lab file. [`Lab::switch_on`] boots it, [`Lab::play`] runs its steps,
+//! and [`Lab::run`] types one more command.
+
+mod check;
+mod console;
+mod control;
+mod file;
+mod interactive;
+mod machine;
+pub(crate) mod network;
+mod node;
+mod session;
+mod steps;
+mod transcript;
+
+pub(crate) use check::{Spec, TopologyAbsent};
+pub(crate) use control::{Control, parse_percent, set_sm};
+pub(crate) use file::{CardKeys, Kind, Profile, Sm, Timing};
+pub(crate) use interactive::attach;
+pub(crate) use machine::card_flags;
+pub(crate) use session::{Lab, Options};
+pub(crate) use steps::Record;

@@ -1,0 +1,231 @@
+//! One guest of a running lab: how commands are typed at it, and how its health is judged.
+
+use std::fmt::Write;
+use std::fs;
+use std::process::ExitStatus;
+
+use anyhow::Result;
+use ironband_settings::command;
+
+use super::check::{NodeSpec, Software};
+use super::console::{Console, Filter, Screen};
+use super::file::Kind;
+use super::machine::Machine;
+use super::transcript::Transcript;
+
+/// What a Linux node's first process prints when it takes commands.
+pub(super) const LINUX_READY: &str = "[lab ready]";
+/// Linux ends each command with a line of this, the status and a bracket.
+const LINUX_STATUS: &str = "[lab status ";
+/// Short, because the BIOS hands iPXE only 18 keys a second.
+const IPXE_OK: &str = "=y";
+const IPXE_FAILED: &str = "=n";
+const IPXE_COLUMNS: usize = 80;
+const IPXE_PROMPT: &str = "iPXE>";
+/// What the firmware's `then=exit` makes of QEMU's exit status.
+const EXIT_PASSED: i32 = 33;
+const EXIT_FAILED: i32 = 35;
+const TAIL_LINES: usize = 15;
+const KERNEL_TAIL_LINES: usize = 40;
+const KERNEL_PANIC: &str = "Kernel panic";
+
+/// How a guest ended by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    /// It powered off, or gave a passing verdict.
+    Clean,
+    FailingVerdict,
+}
+
+/// What a line of output means to the command that is running.
+pub(super) enum Line {
+    Output,
+    Echo,
+    /// The command is over. A line that is `shown` says why it failed.
+    End {
+        succeeded: bool,
+        shown: bool,
+    },
+}
+
+pub(super) struct Node {
+    pub name: String,
+    pub kind: Kind,
+    pub console: Console,
+    /// Where the next `wait_for` starts to look.
+    pub cursor: usize,
+    /// Whether a step has accounted for the guest's ending.
+    pub ending_seen: bool,
+    /// It has `run=` commands, which may need the lab's steps before they can finish.
+    pub headless: bool,
+    machine: Machine,
+    verbose: bool,
+}
+
+impl Node {
+    pub(super) fn start(spec: &NodeSpec, mut machine: Machine, verbose: bool) -> Result<Self> {
+        let headless = match &spec.software {
+            Software::Firmware(firmware) => crate::input::check_settings(&firmware.config)?
+                .run
+                .is_some(),
+            _ => false,
+        };
+        Ok(Self {
+            name: spec.slot.name.clone(),
+            kind: spec.software.kind(),
+            console: switch_on(&mut machine, verbose.then(|| spec.slot.name.clone()))?,
+            cursor: 0,
+            ending_seen: false,
+            headless,
+            machine,
+            verbose,
+        })
+    }
+
+    pub(super) fn power_cycle(&mut self) -> Result<()> {
+        self.console.kill();
+        self.console = switch_on(&mut self.machine, self.verbose.then(|| self.name.clone()))?;
+        (self.cursor, self.ending_seen) = (0, false);
+        Ok(())
+    }
+
+    /// Whether the guest has shown its prompt, from line `start` on.
+    pub(super) fn has_prompted(kind: Kind, screen: &Screen, start: usize) -> bool {
+        let prompt = match kind {
+            Kind::Firmware => command::PROMPT.trim_end(),
+            Kind::Linux => LINUX_READY,
+            Kind::Ipxe => IPXE_PROMPT,
+        };
+        screen.transcript.partial().starts_with(prompt)
+            || screen
+                .transcript
+                .since(start)
+                .any(|(_, line)| line.starts_with(prompt))
+    }
+
+    /// Whether the guest has finished what it does by itself, and takes a command.
+    pub(super) fn is_at_prompt(kind: Kind, screen: &Screen) -> bool {
+        match kind {
+            Kind::Firmware => screen.transcript.partial() == command::PROMPT,
+            Kind::Linux | Kind::Ipxe => Self::has_prompted(kind, screen, 0),
+        }
+    }
+
+    /// The keys that run `command`.
+    pub(super) fn keys(&self, command: &str) -> String {
+        match self.kind {
+            Kind::Firmware => format!("{command}\r"),
+            Kind::Ipxe => format!("{command} && echo {IPXE_OK} || echo {IPXE_FAILED}\r"),
+            Kind::Linux => format!("run {}\n", printf_escaped(command)),
+        }
+    }
+
+    /// How many lines the guest fills by showing `keys` as they are typed, beyond those that
+    /// `classify` knows for an echo.
+    pub(super) fn echoed_lines(&self, keys: &str) -> usize {
+        match self.kind {
+            Kind::Ipxe => (IPXE_PROMPT.len() + keys.len()) / IPXE_COLUMNS + 1,
+            Kind::Firmware | Kind::Linux => 0,
+        }
+    }
+
+    pub(super) fn classify(kind: Kind, line: &str) -> Line {
+        let end = |succeeded| Line::End {
+            succeeded,
+            shown: false,
+        };
+        match kind {
+            Kind::Firmware if line == command::OK => end(true),
+            Kind::Firmware if line.starts_with(command::FAILED) => Line::End {
+                succeeded: false,
+                shown: true,
+            },
+            Kind::Firmware if line.starts_with(command::PROMPT) => Line::Echo,
+            Kind::Linux if let Some(status) = line.strip_prefix(LINUX_STATUS) => {
+                end(status == "0]")
+            }
+            Kind::Ipxe if [IPXE_OK, IPXE_FAILED].contains(&line) => end(line == IPXE_OK),
+            _ => Line::Output,
+        }
+    }
+
+    /// `Ok(None)` while the guest runs. An error says what went wrong with it.
+    pub(super) fn health(&mut self) -> Result<Option<Ending>, Trouble> {
+        let status = self.console.exit_status();
+        if let Some(report) = &self.console.screen().panic
+            && self.kind == Kind::Firmware
+        {
+            return Err(Trouble::Guest(report.clone()));
+        }
+        let Some(status) = status else {
+            return Ok(None);
+        };
+        let log = self.kernel_log();
+        if let Some((_, line)) = log.since(0).find(|(_, line)| line.contains(KERNEL_PANIC)) {
+            return Err(Trouble::Guest(line.to_owned()));
+        }
+        match status.code() {
+            Some(0 | EXIT_PASSED) => Ok(Some(Ending::Clean)),
+            Some(EXIT_FAILED) => Ok(Some(Ending::FailingVerdict)),
+            _ => Err(self.qemu_trouble(status)),
+        }
+    }
+
+    fn qemu_trouble(&self, status: ExitStatus) -> Trouble {
+        let message = format!("QEMU stopped ({status})\n{}", self.console.errors());
+        let silent = self.console.screen().transcript.end() + self.kernel_log().end() == 0;
+        if silent && status.code() == Some(1) {
+            Trouble::SetUp(message)
+        } else {
+            Trouble::Guest(message)
+        }
+    }
+
+    fn kernel_log(&self) -> Transcript {
+        let mut log = Transcript::default();
+        log.feed(&fs::read(self.machine.kernel_log()).unwrap_or_default());
+        log
+    }
+
+    /// The last lines of its consoles, under headings.
+    pub(super) fn tail(&self) -> String {
+        let screen = self.console.screen();
+        let log = self.kernel_log();
+        let mut text = String::new();
+        for (title, transcript, count) in [
+            ("console", &screen.transcript, TAIL_LINES),
+            ("kernel log", &log, KERNEL_TAIL_LINES),
+        ] {
+            let partial = transcript.partial();
+            let whole = transcript.since(transcript.end().saturating_sub(count));
+            let lines = whole.map(|(_, line)| line).chain([partial.as_str()]);
+            let mut lines = lines.filter(|line| !line.is_empty()).peekable();
+            if lines.peek().is_some() {
+                let _ = writeln!(text, "--- {}: last lines of the {title}", self.name);
+            }
+            lines.for_each(|line| text.extend(["    ", line, "\n"]));
+        }
+        text
+    }
+}
+
+pub(super) enum Trouble {
+    /// QEMU did not start.
+    SetUp(String),
+    Guest(String),
+}
+
+fn switch_on(machine: &mut Machine, label: Option<String>) -> Result<Console> {
+    let filter: Filter = Box::new(<[u8]>::to_vec);
+    let errors = machine.qemu_log();
+    Console::start(&mut machine.qemu, &errors, filter, label)
+}
+
+/// One line of printable characters that `printf %b` turns back into `text`.
+fn printf_escaped(text: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b' '..=b'~' if byte != b'\\' => char::from(byte).to_string(),
+        _ => format!("\\0{byte:03o}"),
+    };
+    text.bytes().map(escape).collect()
+}

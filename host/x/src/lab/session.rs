@@ -1,0 +1,345 @@
+//! A lab that is running. Every wait also watches for whatever must fail the lab at once: a
+//! violation, a panic, an oops or a QEMU that has died.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use ironband_model::CardId;
+use ironband_settings::command::{self, Command};
+
+use super::check::Spec;
+use super::console::Screen;
+use super::control::{self, Control};
+use super::file::{Kind, Sm};
+use super::machine::Machine;
+use super::network;
+use super::node::{Ending, Line, Node, Trouble};
+use crate::Failure;
+use crate::process::Scratch;
+use crate::terminal::progress;
+use crate::tools::qemu::{Accel, Qemu};
+use crate::vfio_user::{Server, World};
+
+/// Generous: Linux takes ten seconds on idle cores, and minutes on crowded ones.
+const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a command has to stop after Ctrl-C.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How often a wait looks at the rest of the lab.
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+const VIOLATIONS_SHOWN_MAX: usize = 10;
+const CTRL_C: u8 = 3;
+
+/// The flags of every command that boots guests.
+#[derive(Clone, Default, clap::Args)]
+pub(crate) struct Options {
+    /// How QEMU runs the guests
+    #[arg(long, value_enum, default_value_t)]
+    pub accel: Accel,
+    /// Write every packet to FILE, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    pub pcap: Option<PathBuf>,
+    /// Copy every node's console to standard error
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+/// How a command went.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Outcome {
+    pub succeeded: bool,
+    pub timed_out: bool,
+    pub output: String,
+}
+
+pub(crate) struct Lab {
+    // In the order of their end: the guests, their cards, their files.
+    pub(super) nodes: Vec<Node>,
+    cards: Vec<CardId>,
+    server: Server,
+    _scratch: Scratch,
+    watched: Instant,
+}
+
+impl Lab {
+    /// Prepares what the nodes boot, and switches them on.
+    pub(crate) fn switch_on(spec: &Spec, options: &Options) -> Result<Self> {
+        let (qemu, scratch) = (Qemu::find()?, Scratch::new()?);
+        let mut machines = Vec::new();
+        for (index, node) in spec.nodes.iter().enumerate() {
+            let machine =
+                Machine::prepare(node, &qemu, options.accel, &scratch.join(index.to_string()));
+            machines.push(machine.with_context(|| format!("cannot prepare {}", node.slot.name))?);
+        }
+        let fabric = network::fabric(spec.seed, spec.topology.as_ref(), spec.nodes.len());
+        let server = Server::start(fabric, options.pcap.as_deref())?;
+        let mut cards = Vec::new();
+        for (index, (node, machine)) in spec.nodes.iter().zip(&machines).enumerate() {
+            let (slot, seed) = (node.slot.clone(), spec.seed);
+            cards.push(server.with(move |world| slot.fill(world, index, seed))??);
+            server.listen(cards[index], &machine.socket())?;
+        }
+        if spec.sm == Sm::Builtin {
+            server.with(|world| control::set_sm(world, true))??;
+        }
+        let nodes = spec.nodes.iter().zip(machines);
+        let nodes = nodes.map(|(node, machine)| Node::start(node, machine, options.verbose));
+        Ok(Self {
+            nodes: nodes.collect::<Result<_>>()?,
+            cards,
+            server,
+            _scratch: scratch,
+            watched: Instant::now(),
+        })
+    }
+
+    /// Waits until every node has its prompt.
+    pub(crate) fn await_prompts(&mut self) -> Result<()> {
+        let names: Vec<_> = self.nodes.iter().map(|node| node.name.as_str()).collect();
+        let _progress = progress(format!("Booting {}", names.join(", ")));
+        (0..self.nodes.len()).try_for_each(|index| self.await_boot(index))
+    }
+
+    fn await_boot(&mut self, index: usize) -> Result<()> {
+        if self.nodes[index].headless {
+            Ok(())
+        } else {
+            self.await_prompt(index, 0)
+        }
+    }
+
+    /// Waits for a prompt from line `start` on, or for the guest's end.
+    fn await_prompt(&mut self, index: usize, start: usize) -> Result<()> {
+        let kind = self.nodes[index].kind;
+        let ready = |screen: &Screen| screen.closed || Node::has_prompted(kind, screen, start);
+        if !self.wait(index, BOOT_TIMEOUT, ready)? {
+            let name = &self.nodes[index].name;
+            return Err(Failure(format!("{name} has no prompt after {BOOT_TIMEOUT:?}")).into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn index(&self, name: &str) -> Result<usize> {
+        let index = self.nodes.iter().position(|node| node.name == name);
+        index.with_context(|| format!("the lab has no node {name:?}"))
+    }
+
+    /// Runs `job` on the model and the card of the node `name`.
+    pub(crate) fn with_card<T: Send + 'static>(
+        &self,
+        name: &str,
+        job: impl FnOnce(&mut World, CardId) -> T + Send + 'static,
+    ) -> Result<T> {
+        let card = self.cards[self.index(name)?];
+        self.server.with(move |world| job(world, card))
+    }
+
+    /// The features of the card that each node has used, with the node's kind.
+    pub(crate) fn usage(&self) -> Result<Vec<(Kind, BTreeSet<String>)>> {
+        let of = |node: &Node| {
+            self.with_card(&node.name, |world, card| world.card(card).trace().lines())
+        };
+        self.nodes
+            .iter()
+            .map(|node| Ok((node.kind, of(node)?)))
+            .collect()
+    }
+
+    /// Fails if anything has gone wrong with the model or a guest.
+    pub(crate) fn watch(&mut self) -> Result<()> {
+        self.watched = Instant::now();
+        let violations = self.server.with(World::take_violations)?;
+        if !violations.is_empty() {
+            let lines = violations
+                .iter()
+                .take(VIOLATIONS_SHOWN_MAX)
+                .map(|violation| {
+                    let index = self.cards.iter().position(|&card| card == violation.card);
+                    let name = index.map_or("a node", |index| &self.nodes[index].name);
+                    format!(
+                        "{name}: model violation of rule {}: {}",
+                        violation.rule, violation.detail
+                    )
+                });
+            return Err(Failure(lines.collect::<Vec<_>>().join("\n")).into());
+        }
+        for node in &mut self.nodes {
+            match node.health() {
+                Ok(_) => {}
+                Err(Trouble::SetUp(cause)) => return Err(anyhow!("{}: {cause}", node.name)),
+                Err(Trouble::Guest(cause)) => {
+                    return Err(Failure(format!("{}: {cause}", node.name)).into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A last look, which also fails on a failing verdict that no step has expected.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.watch()?;
+        for node in self.nodes.iter_mut().filter(|node| !node.ending_seen) {
+            if matches!(node.health(), Ok(Some(Ending::FailingVerdict))) {
+                return Err(Failure(format!("{} ended with a failing verdict", node.name)).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds each node's last console lines to the report of a failure.
+    pub(crate) fn with_tails(&self, error: anyhow::Error) -> anyhow::Error {
+        if !error.is::<Failure>() {
+            return error;
+        }
+        // The rest of a panic's report follows its first line.
+        std::thread::sleep(WATCH_INTERVAL);
+        let tails: String = self.nodes.iter().map(Node::tail).collect();
+        Failure(format!("{error:#}\n{tails}").trim_end().to_owned()).into()
+    }
+
+    /// Waits until a node's screen satisfies `done`. False if `time` ran out or the guest ended.
+    pub(super) fn wait(
+        &mut self,
+        index: usize,
+        time: Duration,
+        mut done: impl FnMut(&Screen) -> bool,
+    ) -> Result<bool> {
+        let started = Instant::now();
+        loop {
+            let screen = self.nodes[index].console.screen();
+            let (done, closed, version) = (done(&screen), screen.closed, screen.version);
+            drop(screen);
+            if closed || self.watched.elapsed() >= WATCH_INTERVAL {
+                self.watch()?;
+            }
+            let left = time.saturating_sub(started.elapsed());
+            if done || closed || left.is_zero() {
+                return Ok(done);
+            }
+            self.nodes[index]
+                .console
+                .wait(version, left.min(WATCH_INTERVAL));
+        }
+    }
+
+    pub(crate) fn sleep(&mut self, time: Duration) -> Result<()> {
+        let started = Instant::now();
+        while let Some(left) = time.checked_sub(started.elapsed()) {
+            std::thread::sleep(left.min(WATCH_INTERVAL));
+            self.watch()?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn control(&mut self, control: Control) -> Result<()> {
+        match control {
+            Control::Sleep(time) => self.sleep(time),
+            Control::Sm { running } => self
+                .server
+                .with(move |world| control::set_sm(world, running))?,
+            Control::Drop(share) => self
+                .server
+                .with(move |world| control::set_ip_loss(world, share)),
+            Control::Card(index, change) => {
+                let card = self.cards[index];
+                self.server.with(move |world| change.apply(world, card))
+            }
+            Control::PowerCycle(index) => {
+                self.watch()?;
+                self.nodes[index].power_cycle()?;
+                self.await_boot(index)
+            }
+        }
+    }
+
+    /// Runs `script` on the node `name`. If `time` runs out, it is stopped with Ctrl-C.
+    pub(crate) fn run(&mut self, name: &str, script: &str, time: Duration) -> Result<Outcome> {
+        self.run_showing(name, script, time, |_| {})
+    }
+
+    /// The same, and gives `show` each line of output as it comes.
+    pub(crate) fn run_showing(
+        &mut self,
+        name: &str,
+        script: &str,
+        time: Duration,
+        mut show: impl FnMut(&str),
+    ) -> Result<Outcome> {
+        let index = self.index(name)?;
+        self.await_prompt(index, 0)?;
+        let node = &mut self.nodes[index];
+        let start = node.console.screen().transcript.end();
+        node.cursor = start;
+        let commands = match node.kind {
+            Kind::Firmware => command::split(script).collect(),
+            Kind::Linux | Kind::Ipxe => vec![script.trim()],
+        };
+        let (started, mut outcome) = (Instant::now(), Outcome::default());
+        for command in commands {
+            let left = time.saturating_sub(started.elapsed());
+            self.run_one(index, command, left, &mut outcome, &mut show)?;
+            if !outcome.succeeded {
+                break;
+            }
+        }
+        outcome.output.truncate(outcome.output.trim_end().len());
+        Ok(outcome)
+    }
+
+    fn run_one(
+        &mut self,
+        index: usize,
+        command: &str,
+        time: Duration,
+        outcome: &mut Outcome,
+        show: &mut dyn FnMut(&str),
+    ) -> Result<()> {
+        let node = &mut self.nodes[index];
+        let (name, kind) = (node.name.clone(), node.kind);
+        if node.console.screen().closed {
+            return Err(Failure(format!("{name} is switched off")).into());
+        }
+        let keys = node.keys(command);
+        let mut next = node.console.screen().transcript.end() + node.echoed_lines(&keys);
+        node.console.send(keys.as_bytes());
+        let mut succeeded = None;
+        let mut ended = |screen: &Screen| {
+            for (number, line) in screen.transcript.since(next) {
+                next = number + 1;
+                let meaning = Node::classify(kind, line);
+                if let Line::Output | Line::End { shown: true, .. } = meaning {
+                    outcome.output.extend([line, "\n"]);
+                    show(line);
+                }
+                if let Line::End {
+                    succeeded: status, ..
+                } = meaning
+                {
+                    succeeded = Some(status);
+                    return true;
+                }
+            }
+            false
+        };
+        let in_time = self.wait(index, time, &mut ended)?;
+        let switched_off = self.nodes[index].console.screen().closed;
+        if !in_time && !switched_off {
+            self.nodes[index].console.send(&[CTRL_C]);
+            if !self.wait(index, CANCEL_TIMEOUT, &mut ended)? {
+                let cause = format!("{name} has not finished in {time:.0?}, and ignores Ctrl-C");
+                return Err(Failure(cause).into());
+            }
+        }
+        outcome.timed_out = !in_time && !switched_off;
+        // A command that switches its machine off cleanly has no chance to say how it went.
+        outcome.succeeded = !outcome.timed_out && succeeded.unwrap_or(switched_off);
+        if kind == Kind::Firmware
+            && outcome.succeeded
+            && command::parse(command) == Ok(Command::Reboot)
+        {
+            self.await_prompt(index, next)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! The cache folder. Several runs may share it: an entry is built under a lock, and appears whole
+//! or not at all.
+
+use std::env;
+use std::fmt::Debug;
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::terminal::progress;
+
+/// `$IRONBAND_CACHE`, or `ironband` in the user's cache folder.
+pub(crate) fn root() -> Result<PathBuf> {
+    let setting = |name| env::var_os(name).filter(|value| !value.is_empty());
+    let root = setting("IRONBAND_CACHE")
+        .map(PathBuf::from)
+        .or_else(|| setting("XDG_CACHE_HOME").map(|cache| Path::new(&cache).join("ironband")))
+        .or_else(|| env::home_dir().map(|home| home.join(".cache/ironband")))
+        .context("there is no home folder; set IRONBAND_CACHE to a folder for downloads")?;
+    fs::create_dir_all(&root).with_context(|| {
+        let root = root.display();
+        format!("cannot make the cache {root}; set IRONBAND_CACHE to a writable folder")
+    })?;
+    Ok(path::absolute(root)?)
+}
+
+/// Holds the lock called `name` until the file is dropped.
+pub(crate) fn lock(name: &str) -> Result<File> {
+    let path = root()?.join(format!("{name}.lock"));
+    let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;
+    if file.try_lock().is_err() {
+        let _waiting = progress(format!("Waiting for another run to set up {name}"));
+        file.lock()?;
+    }
+    Ok(file)
+}
+
+/// The folder made from `recipe`, which `build` fills the first time.
+pub(crate) fn entry(
+    name: &str,
+    recipe: impl Debug,
+    build: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let key = format!("{name}-{:016x}", fingerprint(&format!("{recipe:?}")));
+    let folder = root()?.join(&key);
+    if folder.exists() {
+        return Ok(folder);
+    }
+    let _lock = lock(&key)?;
+    if !folder.exists() {
+        let partial = folder.with_file_name(format!("{key}.partial"));
+        if partial.exists() {
+            fs::remove_dir_all(&partial)?;
+        }
+        fs::create_dir(&partial)?;
+        build(&partial).with_context(|| format!("cannot set up {name}"))?;
+        fs::rename(&partial, &folder)?;
+    }
+    Ok(folder)
+}
+
+/// FNV-1a. The standard hasher may change with the compiler, which would orphan every entry.
+fn fingerprint(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
+}

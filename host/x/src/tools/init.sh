@@ -1,0 +1,43 @@
+#!/bin/sh
+# The first process of a Linux node. The kernel logs to the first serial port; the lab runner
+# talks to the second.
+export PATH=/usr/local/bin:/usr/sbin:/usr/bin HOME=/root
+
+if [ "$1" != serve ]; then
+    mount -t devtmpfs dev /dev
+    mount -t proc proc /proc
+    mount -t sysfs sys /sys
+    # shellcheck disable=SC2046 # One word for each module.
+    modprobe -a $(cat /etc/modules)
+    ip link set lo up
+    read -r name </proc/sys/kernel/hostname
+    for device in /sys/class/infiniband/*; do
+        [ -e "$device" ] && echo "$name ${device##*/}" >"$device/node_desc"
+    done
+    ulimit -l unlimited
+    ulimit -n 65536
+    setsid -c /init serve <>/dev/ttyS1 >&0 2>&0
+    exit
+fi
+
+# Job control gives each step a process group, so Ctrl-C spares what earlier steps left running.
+set -m
+trap : INT
+stty 115200 -icanon -echo -ixon
+cd /root || exit
+echo "[lab ready]"
+while :; do
+    IFS= read -r line || continue
+    case $line in
+    run\ *)
+        sh -c "$(printf %b "${line#run }")" </dev/null
+        printf '\n[lab status %d]\n' $?
+        ;;
+    shell)
+        stty icanon echo
+        PS1="$(hostname)# " sh -i
+        stty -icanon -echo
+        echo "[lab ready]"
+        ;;
+    esac
+done

@@ -1,0 +1,10 @@
+//! Programs and guests that Ironband does not build itself. Each is set up once in a cache,
+//! without root and without changing the system.
+
+mod apt;
+pub(crate) mod cache;
+pub(crate) mod cpio;
+pub mod debian;
+pub(crate) mod linux;
+pub(crate) mod python;
+pub(crate) mod qemu;
