@@ -11,6 +11,7 @@ extern crate std;
 
 pub mod ib;
 mod memory;
+pub mod mlx4;
 mod platform;
 mod random;
 mod schedule;

@@ -57,6 +57,11 @@ pub unsafe trait Platform {
     /// The message that makes the machine run the node, or `None` if it has to poll. The driver
     /// writes the card's MSI-X table itself, after every reset.
     fn interrupt_message(&self) -> Option<InterruptMessage>;
+    /// How many times that message has arrived, if the machine counts. With a count, the driver
+    /// tests the interrupt and falls back to polling if it never comes.
+    fn interrupts_taken(&self) -> Option<u64> {
+        None
+    }
 
     fn now(&self) -> Instant;
     /// A number that differs from boot to boot.

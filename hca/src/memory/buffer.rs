@@ -338,6 +338,37 @@ impl<'m> BufferQueue<'m> {
         Some(Buffer(first))
     }
 
+    /// Moves all of `other` to the back.
+    pub fn append(&mut self, other: &mut Self) {
+        self.append_while(other, |_| true);
+    }
+
+    /// Moves buffers from the front of `other` to the back, up to the first that `accept` refuses.
+    #[inline(always)]
+    pub(crate) fn append_while(
+        &mut self,
+        other: &mut Self,
+        mut accept: impl FnMut(&Buffer<'m>) -> bool,
+    ) {
+        let Some((first, other_last)) = other.ends else {
+            return;
+        };
+        let (mut last, mut rest, mut count) = (None, Some(first), 0);
+        while let Some(next) = rest.filter(|&next| accept(&ManuallyDrop::new(Buffer(next)))) {
+            (last, rest, count) = (Some(next), next.link.get(), count + 1);
+        }
+        let Some(last) = last else { return };
+        last.link.set(None);
+        other.ends = rest.map(|rest| (rest, other_last));
+        other.len -= count;
+        let head = self.ends.map_or(first, |(head, tail)| {
+            tail.link.set(Some(first));
+            head
+        });
+        self.ends = Some((head, last));
+        self.len += count;
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

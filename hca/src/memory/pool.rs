@@ -199,6 +199,22 @@ impl<'m, T, K> Pool<'m, T, K> {
         Some(Id::new(index as u32, slot.generation))
     }
 
+    /// The object in slot `index`, if there is one.
+    #[inline]
+    pub fn at_mut(&mut self, index: usize) -> Option<(Id<K>, &mut T)> {
+        let slot = self.slots.get_mut(index)?;
+        Some((Id::new(index as u32, slot.generation), slot.value.as_mut()?))
+    }
+
+    /// Removes every object.
+    pub fn drain(&mut self, mut each: impl FnMut(T)) {
+        for index in 0..self.slots.len() {
+            if let Some(value) = self.id_at(index).and_then(|id| self.remove(id)) {
+                each(value);
+            }
+        }
+    }
+
     /// A scan of every slot: for teardown and reports, not for the data path.
     pub fn iter(&self) -> impl Iterator<Item = (Id<K>, &T)> {
         self.slots.iter().zip(0..).filter_map(|(slot, index)| {

@@ -50,7 +50,7 @@ pub enum ReceiveQueue {
 
 /// One card. An id that is stale gives [`Error::Stale`] or does nothing.
 pub trait Verbs<'m> {
-    /// The driver's DPC: drains the event queues within a budget. True if it did anything.
+    /// The driver's DPC: drains the event queues within a budget. True if some are left.
     fn service(&self, now: Instant) -> bool;
     /// The next event. The node is the only caller, and hands each to every layer.
     fn next_event(&self) -> Option<Event>;

@@ -60,6 +60,14 @@ impl SendFlags {
     /// On an IPoIB QP: the card fills in the IPv4, TCP and UDP checksums.
     pub const CHECKSUM: Self = Self(8);
 
+    pub(crate) const fn from_bits(bits: u8) -> Self {
+        Self(bits)
+    }
+
+    pub(crate) const fn bits(self) -> u8 {
+        self.0
+    }
+
     pub const fn contains(self, other: Self) -> bool {
         self.0 & other.0 == other.0
     }

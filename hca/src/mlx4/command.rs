@@ -1,0 +1,309 @@
+//! Firmware commands, through the command register (HCR).
+//!
+//! Each of the driver's workers has a [`Channel`] of its own: two mailboxes and one command in
+//! flight. Until the EQ exists, and again during shutdown, one channel polls the register; between,
+//! commands end with events. A command that times out may still own memory, so its future never
+//! ends: it reports a fault, and the card is reset.
+
+use core::cell::Cell;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Mlx4;
+use super::dma::{PAGE, Region};
+use super::layout::opcode::{Opcode, status};
+use super::pci::REGISTERS;
+use crate::verbs::{Error, Fault};
+use crate::{Duration, Instant, OutOfMemory, Platform, Task};
+
+pub const CHANNELS: usize = 8;
+/// iPXE's limit. The slowest command seen on a real card, RUN_FW, takes under 3 s.
+pub const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL_MIN: Duration = Duration::from_micros(20);
+const POLL_INTERVAL_MAX: Duration = Duration::from_millis(10);
+
+const HCR: usize = 0x8_0680;
+const OUTPUT: usize = HCR + 0x0c;
+const CONTROL: usize = HCR + 0x18;
+const GO: u32 = 1 << 23;
+const EVENT: u32 = 1 << 22;
+const TOGGLE: u32 = 1 << 21;
+const POLLED_TOKEN: u16 = 0xffff;
+
+#[derive(Clone, Copy)]
+pub struct Command {
+    opcode: Opcode,
+    variant: u8,
+    modifier: u32,
+    input: u64,
+    output: u64,
+}
+
+impl Command {
+    pub fn new(opcode: Opcode, modifier: u32) -> Self {
+        Self {
+            opcode,
+            variant: 0,
+            modifier,
+            input: 0,
+            output: 0,
+        }
+    }
+
+    /// The opcode modifier.
+    pub fn variant(self, variant: u8) -> Self {
+        Self { variant, ..self }
+    }
+
+    /// A plain number, or a mailbox from [`Channel::mailbox`].
+    pub fn input(self, input: u64) -> Self {
+        Self { input, ..self }
+    }
+}
+
+/// The firmware answered with an error.
+#[derive(Clone, Copy, Debug)]
+pub struct Refused {
+    pub opcode: Opcode,
+    pub status: u8,
+}
+
+impl From<Refused> for Fault {
+    fn from(Refused { opcode, status }: Refused) -> Self {
+        Self::Command {
+            opcode: opcode as u16,
+            status,
+        }
+    }
+}
+
+impl From<Refused> for Error {
+    fn from(Refused { opcode, status }: Refused) -> Self {
+        Self::Command {
+            opcode: opcode as u16,
+            status,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Progress {
+    Idle,
+    Posted { token: u16 },
+    Ended { status: u8, output: u64 },
+}
+
+struct Mailboxes<'m> {
+    input: Region<'m>,
+    output: Region<'m>,
+    /// The input is zero from here on.
+    written: Cell<usize>,
+    progress: Cell<Progress>,
+}
+
+pub struct Commands<'m> {
+    mailboxes: [Mailboxes<'m>; CHANNELS],
+    /// The toggle bit that the register shows once it has taken the last command.
+    toggle: Cell<u32>,
+    pub by_event: Cell<bool>,
+    pub posted: Cell<u64>,
+    pub refused: Cell<u64>,
+}
+
+impl<'m> Commands<'m> {
+    pub fn new(platform: &'m dyn Platform) -> Result<Self, OutOfMemory> {
+        let memory = Region::allocate(platform, "command mailboxes", CHANNELS * 2 * PAGE)?;
+        Ok(Self {
+            mailboxes: core::array::from_fn(|index| Mailboxes {
+                input: memory.part(index * 2 * PAGE, PAGE),
+                output: memory.part((index * 2 + 1) * PAGE, PAGE),
+                written: Cell::new(PAGE),
+                progress: Cell::new(Progress::Idle),
+            }),
+            toggle: Cell::new(0),
+            by_event: Cell::new(false),
+            posted: Cell::new(0),
+            refused: Cell::new(0),
+        })
+    }
+
+    pub fn after_reset(&self) {
+        self.toggle.set(0);
+        self.by_event.set(false);
+        self.mailboxes
+            .iter()
+            .for_each(|mailboxes| mailboxes.progress.set(Progress::Idle));
+    }
+
+    pub fn none_in_flight(&self) -> bool {
+        !self
+            .mailboxes
+            .iter()
+            .any(|mailboxes| matches!(mailboxes.progress.get(), Progress::Posted { .. }))
+    }
+
+    /// From the DPC. False if no command in flight has this token.
+    pub fn end(&self, token: u16, status: u8, output: u64) -> bool {
+        let progress = &self.mailboxes[usize::from(token) % CHANNELS].progress;
+        let expected = matches!(progress.get(), Progress::Posted { token: ours } if ours == token);
+        if expected {
+            progress.set(Progress::Ended { status, output });
+        }
+        expected
+    }
+}
+
+/// One worker's way to the firmware.
+#[derive(Clone, Copy)]
+pub struct Channel<'a, 'm> {
+    pub card: &'a Mlx4<'m>,
+    pub task: Task<'m>,
+    index: usize,
+}
+
+impl<'a, 'm> Channel<'a, 'm> {
+    pub fn new(card: &'a Mlx4<'m>, task: Task<'m>, index: usize) -> Self {
+        Self { card, task, index }
+    }
+
+    /// Puts `value` in the input mailbox, with zeros after it, and gives the mailbox's address.
+    pub fn mailbox<T: IntoBytes + Immutable + ?Sized>(self, value: &T) -> u64 {
+        let Mailboxes { input, written, .. } = self.mailboxes();
+        let len = size_of_val(value);
+        let (kept, stale) = (len & !7, written.replace(len.next_multiple_of(8)));
+        input.part(kept, stale.saturating_sub(kept)).fill(0);
+        input.write(0, value);
+        input.bus()
+    }
+
+    /// Runs a command and gives its immediate output.
+    pub async fn run(self, command: Command) -> Result<u64, Refused> {
+        let commands = &self.card.commands;
+        let started = self.task.now();
+        self.register_free(command, started).await;
+        let (status, output) = if commands.by_event.get() {
+            self.run_by_event(command).await
+        } else {
+            self.run_polled(command).await
+        };
+        if status == status::OK {
+            return Ok(output);
+        }
+        commands.refused.update(|count| count + 1);
+        Err(Refused {
+            opcode: command.opcode,
+            status,
+        })
+    }
+
+    /// Runs a command that fills the output mailbox. What it does not write reads as zero.
+    pub async fn query<T: FromBytes>(self, command: Command) -> Result<T, Refused> {
+        let output = self.mailboxes().output;
+        output.part(0, size_of::<T>()).fill(0);
+        self.run(Command {
+            output: output.bus(),
+            ..command
+        })
+        .await?;
+        Ok(output.read())
+    }
+
+    /// Runs a command that takes memory back from the card. If it fails, only a reset can.
+    pub async fn insist(self, command: Command) {
+        if let Err(refused) = self.run(command).await {
+            self.give_up(refused.into()).await
+        }
+    }
+
+    /// Has the card reset, which drops this future.
+    pub async fn give_up<T>(self, fault: Fault) -> T {
+        self.card.driver().fail(fault);
+        core::future::pending().await
+    }
+
+    fn mailboxes(self) -> &'a Mailboxes<'m> {
+        &self.card.commands.mailboxes[self.index]
+    }
+
+    async fn run_by_event(self, command: Command) -> (u8, u64) {
+        let progress = &self.mailboxes().progress;
+        let token = (self.card.commands.posted.get() as usize * CHANNELS + self.index) as u16;
+        progress.set(Progress::Posted { token });
+        self.post(command, token, EVENT);
+        let ended = || match progress.get() {
+            Progress::Ended { status, output } => Some((status, output)),
+            Progress::Idle | Progress::Posted { .. } => None,
+        };
+        match self
+            .task
+            .until_by(self.task.now() + COMMAND_TIMEOUT, ended)
+            .await
+        {
+            Ok(outcome) => outcome,
+            Err(_) => self.time_out(command).await,
+        }
+    }
+
+    async fn run_polled(self, command: Command) -> (u8, u64) {
+        self.post(command, POLLED_TOKEN, 0);
+        let control = self.register_free(command, self.task.now()).await;
+        // The output is not aligned to 8 bytes, so it is read in halves.
+        let output = u64::from(self.read(OUTPUT)) << 32 | u64::from(self.read(OUTPUT + 4));
+        ((control >> 24) as u8, output)
+    }
+
+    /// Waits until the register has taken the last command, and gives its control word. The go bit
+    /// alone is not enough: it can read clear before the card has seen the write.
+    async fn register_free(self, command: Command, started: Instant) -> u32 {
+        loop {
+            let control = self.read(CONTROL);
+            if control & (GO | TOGGLE) == self.card.commands.toggle.get() {
+                return control;
+            }
+            if control == u32::MAX {
+                return self
+                    .give_up(Fault::NoAnswer("its registers read as all ones"))
+                    .await;
+            }
+            let waited = self.task.now() - started;
+            if waited >= COMMAND_TIMEOUT {
+                return self.time_out(command).await;
+            }
+            let interval = Duration::from_micros(waited.as_micros() / 4);
+            self.task
+                .sleep(interval.clamp(POLL_INTERVAL_MIN, POLL_INTERVAL_MAX))
+                .await;
+        }
+    }
+
+    async fn time_out<T>(self, command: Command) -> T {
+        self.give_up(Fault::CommandTimeout {
+            opcode: command.opcode as u16,
+        })
+        .await
+    }
+
+    /// Seven 32-bit writes, the control word last.
+    fn post(self, command: Command, token: u16, event: u32) {
+        let commands = &self.card.commands;
+        commands.toggle.update(|toggle| toggle ^ TOGGLE);
+        commands.posted.update(|count| count + 1);
+        let operation = u32::from(command.variant) << 12 | command.opcode as u32;
+        let words = [
+            (command.input >> 32) as u32,
+            command.input as u32,
+            command.modifier,
+            (command.output >> 32) as u32,
+            command.output as u32,
+            u32::from(token) << 16,
+            GO | event | commands.toggle.get() | operation,
+        ];
+        for (offset, word) in (HCR..).step_by(4).zip(words) {
+            self.card.platform.write32(REGISTERS, offset, word.to_be());
+        }
+    }
+
+    fn read(self, offset: usize) -> u32 {
+        u32::from_be(self.card.platform.read32(REGISTERS, offset))
+    }
+}

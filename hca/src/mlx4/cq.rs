@@ -1,0 +1,129 @@
+//! Completion queues: making, arming and freeing them. `poll` reads them.
+
+use zerocopy::FromZeros;
+
+use super::dma::{InboundRing, Record, write_barrier};
+use super::doorbell::{INDEX_MASK, UAR};
+use super::driver::{Driver, check_limit};
+use super::layout::context::CqContext;
+use super::lifecycle::{Life, Object, Stage};
+use super::limits::Shape;
+use super::pages::Run;
+use crate::Id;
+use crate::verbs::{Cq, Error, Event, Tag};
+
+pub struct CompletionQueue<'m> {
+    pub ring: InboundRing<'m>,
+    /// The running index of the next entry to read.
+    pub consumed: u32,
+    record: Record<'m>,
+    /// Its owner wants an event. The doorbell has been rung, or will be once the card has the CQ.
+    armed: bool,
+    /// Counts events from 1. The card ignores a request to arm that has an old count.
+    sequence: u32,
+    run: Run<'m>,
+    pub life: Life,
+}
+
+impl CompletionQueue<'_> {
+    /// Gives the card back the entries before `index`.
+    #[inline(always)]
+    pub fn release_to(&mut self, index: u32) {
+        self.consumed = index;
+        write_barrier();
+        self.record.put32(0, index & INDEX_MASK);
+    }
+}
+
+impl Driver<'_> {
+    pub fn create_cq(&mut self, entries: u32, tag: Tag) -> Result<Id<Cq>, Error> {
+        self.check_up()?;
+        check_limit(
+            "a completion queue's size",
+            entries,
+            self.abilities.cq_depth_max - 1,
+        )?;
+        let id = self.cqs.vacant()?;
+        let shape = Shape::completions(entries);
+        let run = self.pages.take(shape.bytes())?;
+        let record = self.records.cq(id);
+        record.fill(0);
+        self.cqs.insert(CompletionQueue {
+            ring: InboundRing::new(run.memory, shape.entries),
+            consumed: 0,
+            record: record.record(),
+            armed: false,
+            sequence: 1,
+            run,
+            life: Life::new(tag),
+        })?;
+        self.start(Object::Cq(id));
+        Ok(id)
+    }
+
+    pub fn cq_context(&self, id: Id<Cq>) -> Option<CqContext> {
+        let cq = self.cqs.get(id)?;
+        let mut context = CqContext::new_zeroed();
+        context.log_entries = cq.ring.entries().ilog2() as u8;
+        context.uar = UAR.into();
+        context.eq = self.numbers.eq as u8;
+        context.pages = self.pages.locate(&cq.run);
+        context.doorbell_record = self.records.cq(id).bus().into();
+        Some(context)
+    }
+
+    pub fn cq_created(&mut self, id: Id<Cq>) {
+        self.ring_if_armed(id);
+    }
+
+    pub fn free_cq(&mut self, id: Id<Cq>) {
+        if let Some(cq) = self.cqs.remove(id) {
+            self.pages.give_back(cq.run);
+        }
+    }
+
+    #[inline]
+    pub fn arm_cq(&mut self, id: Id<Cq>) -> Result<(), Error> {
+        let cq = self
+            .cqs
+            .get_mut(id)
+            .filter(|cq| !cq.life.closing)
+            .ok_or(Error::Stale)?;
+        if !core::mem::replace(&mut cq.armed, true) {
+            self.ring_if_armed(id);
+        }
+        Ok(())
+    }
+
+    /// From the DPC. False if the card named a CQ that is not ours.
+    #[inline]
+    pub fn on_completion_event(&mut self, number: u32) -> bool {
+        let index = number.wrapping_sub(self.numbers.cq) as usize;
+        let Some((_, cq)) = self.cqs.at_mut(index) else {
+            return false;
+        };
+        cq.sequence = cq.sequence.wrapping_add(1);
+        cq.armed = false;
+        if !cq.life.closing {
+            let tag = cq.life.tag;
+            self.push_event(Event::Completions(tag));
+        }
+        true
+    }
+
+    #[inline]
+    fn ring_if_armed(&self, id: Id<Cq>) {
+        if let Some(cq) = self
+            .cqs
+            .get(id)
+            .filter(|cq| cq.armed && cq.life.stage == Stage::Live)
+        {
+            self.doorbells.arm_cq(
+                cq.record,
+                self.number(Object::Cq(id)),
+                cq.sequence,
+                cq.consumed,
+            );
+        }
+    }
+}

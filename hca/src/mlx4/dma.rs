@@ -1,0 +1,306 @@
+//! Access to memory that the card shares. The driver's pointer arithmetic on rings, mailboxes and
+//! tables is all here, behind checked offsets.
+
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use core::sync::atomic::{Ordering, fence};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
+
+use super::layout::entry::ENTRY_BYTES;
+use super::layout::entry::wqe::CHUNK;
+use crate::{OutOfMemory, Platform};
+
+pub const PAGE: usize = 4096;
+pub const LOG_PAGE: u32 = 12;
+
+/// Earlier writes to DMA memory reach the card before later ones.
+#[inline(always)]
+pub fn write_barrier() {
+    fence(Ordering::Release);
+}
+
+/// A piece of DMA memory, aligned to 8 bytes or more. Copies name the same bytes.
+#[derive(Clone, Copy)]
+pub struct Region<'m> {
+    cpu: NonNull<u8>,
+    bus: u64,
+    len: usize,
+    memory: PhantomData<&'m ()>,
+}
+
+impl<'m> Region<'m> {
+    /// Whole pages that hold `len` bytes.
+    pub fn allocate(
+        platform: &'m dyn Platform,
+        what: &'static str,
+        len: usize,
+    ) -> Result<Self, OutOfMemory> {
+        let error = OutOfMemory { what, bytes: len };
+        let len = len.max(1).checked_next_multiple_of(PAGE).ok_or(error)?;
+        let block = platform.allocate_dma(len, PAGE).ok_or(error)?;
+        Ok(Self {
+            cpu: block.cpu,
+            bus: block.bus,
+            len,
+            memory: PhantomData,
+        })
+    }
+
+    /// Ordinary memory in place of DMA memory.
+    #[cfg(test)]
+    pub fn over(words: &'m mut [u64]) -> Self {
+        let len = size_of_val(words);
+        Self {
+            cpu: NonNull::from(words).cast(),
+            bus: 1 << 40,
+            len,
+            memory: PhantomData,
+        }
+    }
+
+    pub fn bus(self) -> u64 {
+        self.bus
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset.is_multiple_of(8) && offset <= self.len && len <= self.len - offset);
+        // SAFETY: the assertion keeps the offset within the region.
+        let cpu = unsafe { self.cpu.add(offset) };
+        Self {
+            cpu,
+            bus: self.bus + offset as u64,
+            len,
+            ..self
+        }
+    }
+
+    /// For memory that the card is not using.
+    pub fn fill(self, byte: u8) {
+        // SAFETY: the region is valid for `len` bytes, and no reference to it outlives a call.
+        unsafe { self.cpu.write_bytes(byte, self.len) }
+    }
+
+    /// For memory that the card is not using.
+    pub fn write<T: IntoBytes + Immutable + ?Sized>(self, offset: usize, value: &T) {
+        let bytes = value.as_bytes();
+        let target = self.part(offset, bytes.len());
+        // SAFETY: `part` checked the bounds. `copy_from` allows an overlap.
+        unsafe {
+            target
+                .cpu
+                .copy_from(NonNull::from(bytes).cast(), bytes.len())
+        }
+    }
+
+    /// For memory that the card has finished writing.
+    pub fn read<T: FromBytes>(self) -> T {
+        fence(Ordering::Acquire);
+        // SAFETY: `part` checks the bounds, DMA memory is initialised, and any bytes are a `T`.
+        unsafe { self.part(0, size_of::<T>()).cpu.cast().read_unaligned() }
+    }
+
+    /// The first eight bytes, as a doorbell record.
+    pub fn record(self) -> Record<'m> {
+        Entry {
+            start: self.part(0, 8).cpu,
+            len: 8,
+            memory: PhantomData,
+        }
+    }
+}
+
+/// Two words through which the card learns how far software has got in a ring.
+pub type Record<'m> = Entry<'m, 8>;
+
+/// A power of two of entries, each a power of two of bytes and at least `MIN`.
+#[derive(Clone, Copy)]
+pub struct Ring<'m, const MIN: usize> {
+    base: NonNull<u8>,
+    index_mask: u32,
+    stride: u32,
+    memory: PhantomData<&'m ()>,
+}
+
+impl<'m, const MIN: usize> Ring<'m, MIN> {
+    pub fn new(region: Region<'m>, entries: u32, stride: u32) -> Self {
+        assert!(entries.is_power_of_two() && stride.is_power_of_two() && stride as usize >= MIN);
+        let bytes = entries
+            .checked_mul(stride)
+            .map_or(usize::MAX, |bytes| bytes as usize);
+        let base = region.part(0, bytes).cpu;
+        Self {
+            base,
+            index_mask: entries - 1,
+            stride,
+            memory: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    pub fn entries(self) -> u32 {
+        self.index_mask + 1
+    }
+
+    #[inline(always)]
+    pub fn stride(self) -> usize {
+        self.stride as usize
+    }
+
+    /// Where a running index falls in the ring.
+    #[inline(always)]
+    pub fn position(self, index: u32) -> usize {
+        (index & self.index_mask) as usize
+    }
+
+    #[inline(always)]
+    pub fn entry(self, index: u32) -> Entry<'m, MIN> {
+        // SAFETY: the mask keeps the entry within the bytes that `new` checked.
+        let start = unsafe { self.base.add(self.position(index) * self.stride()) };
+        Entry {
+            start,
+            len: self.stride(),
+            memory: PhantomData,
+        }
+    }
+}
+
+/// One entry of a ring. Words are stored big-endian, each in one piece and in program order.
+///
+/// An offset that is a constant below `MIN` costs no check.
+#[derive(Clone, Copy)]
+pub struct Entry<'m, const MIN: usize> {
+    start: NonNull<u8>,
+    len: usize,
+    memory: PhantomData<&'m ()>,
+}
+
+impl<const MIN: usize> Entry<'_, MIN> {
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    fn at(self, offset: usize, len: usize, align: usize) -> NonNull<u8> {
+        let within = |limit| len <= limit && offset <= limit - len;
+        assert!((within(MIN) || within(self.len)) && offset.is_multiple_of(align));
+        // SAFETY: an entry has `self.len` bytes, which is at least `MIN`.
+        unsafe { self.start.add(offset) }
+    }
+
+    #[inline(always)]
+    pub fn put32(self, offset: usize, value: u32) {
+        // SAFETY: `at` checks bounds and alignment, and entries start on a multiple of 8.
+        unsafe { self.at(offset, 4, 4).cast().write_volatile(value.to_be()) }
+    }
+
+    #[inline(always)]
+    pub fn put64(self, offset: usize, value: u64) {
+        // SAFETY: as for `put32`.
+        unsafe { self.at(offset, 8, 8).cast().write_volatile(value.to_be()) }
+    }
+
+    #[inline(always)]
+    pub fn get32(self, offset: usize) -> u32 {
+        // SAFETY: as for `put32`.
+        u32::from_be(unsafe { self.at(offset, 4, 4).cast().read_volatile() })
+    }
+
+    /// Copies in a few bytes, in no particular order. For so few, a call to `memcpy` would cost
+    /// more than the copy.
+    #[inline(always)]
+    pub fn put_bytes(self, offset: usize, bytes: &[u8]) {
+        let len = bytes.len();
+        let target = self.at(offset, len, 1);
+        let copy = |at: usize, count: usize| {
+            // SAFETY: each call below keeps `at + count` within `len`, which both sides hold. No
+            // slice of a ring that the driver writes is alive here, so they cannot overlap.
+            unsafe {
+                target
+                    .add(at)
+                    .as_ptr()
+                    .copy_from_nonoverlapping(bytes.as_ptr().add(at), count)
+            }
+        };
+        match len {
+            16..=32 => {
+                copy(0, 16);
+                copy(len - 16, 16);
+            }
+            33..=64 => {
+                copy(0, 32);
+                copy(len - 32, 32);
+            }
+            8..16 => {
+                copy(0, 8);
+                copy(len - 8, 8);
+            }
+            _ => copy(0, len),
+        }
+    }
+
+    /// Lends the first `chunks` 64-byte chunks of an entry that the card only reads.
+    #[inline(always)]
+    pub fn with_chunks(self, chunks: usize, read: impl FnOnce(&[[u64; 8]])) {
+        let start = self.at(0, chunks.saturating_mul(CHUNK), 8).cast();
+        // SAFETY: `at` checked the bounds, and nothing writes the entry during the call.
+        read(unsafe { core::slice::from_raw_parts(start.as_ptr(), chunks) });
+    }
+}
+
+/// A ring of events or completions, which the card writes.
+#[derive(Clone, Copy)]
+pub struct InboundRing<'m>(Ring<'m, ENTRY_BYTES>);
+
+impl<'m> InboundRing<'m> {
+    /// Gives every entry to the card. On the first lap it writes 0 as the owner bit, so that
+    /// zeroed memory would look full.
+    pub fn new(region: Region<'m>, entries: u32) -> Self {
+        let ring = Self(Ring::new(region, entries, ENTRY_BYTES as u32));
+        for index in 0..entries {
+            ring.0
+                .entry(index)
+                .put32(ENTRY_BYTES - 4, super::owner::OWNER.into());
+        }
+        ring
+    }
+
+    #[inline(always)]
+    pub fn entries(self) -> u32 {
+        self.0.entries()
+    }
+
+    /// The entry at the running `index`, if the card has written it. It is not written again until
+    /// the card is told of a later index, so let go of it before that.
+    #[inline(always)]
+    pub fn get<T: FromBytes + Immutable + Unaligned>(&self, index: u32) -> Option<&T> {
+        const { assert!(size_of::<T>() == ENTRY_BYTES) };
+        let start = self.start(index);
+        // SAFETY: the last byte is within the entry.
+        let last = unsafe { start.add(ENTRY_BYTES - 1).read_volatile() };
+        // SAFETY: the card has handed the entry over, and any bytes at any address are a `T`.
+        super::owner::acquire(last, index, self.entries()).then(|| unsafe { start.cast().as_ref() })
+    }
+
+    /// Moves an entry that software holds over a later one, which keeps its owner bit.
+    pub fn move_entry(&mut self, from: u32, to: u32) {
+        let (from, to) = (self.0.entry(from), self.0.entry(to));
+        let owner = u32::from(super::owner::OWNER);
+        let last = ENTRY_BYTES - 4;
+        for offset in (0..last).step_by(4) {
+            to.put32(offset, from.get32(offset));
+        }
+        to.put32(last, from.get32(last) & !owner | to.get32(last) & owner);
+    }
+
+    #[inline(always)]
+    fn start(self, index: u32) -> NonNull<u8> {
+        // SAFETY: as for `Ring::entry`, with the stride known.
+        unsafe { self.0.base.add(self.0.position(index) * ENTRY_BYTES) }
+    }
+}

@@ -1,0 +1,81 @@
+//! The doorbells in BAR 2, and BlueFlame. All are posted writes.
+
+use super::dma::{Entry, PAGE, Record, write_barrier};
+use super::layout::entry::wqe::CHUNK;
+use super::pci::DOORBELLS;
+use crate::Platform;
+
+/// The page that all QPs and CQs ring. Those below it are for EQs only.
+pub const UAR: u16 = 128;
+const SEND: usize = UAR as usize * PAGE + 0x14;
+const ARM_CQ: usize = UAR as usize * PAGE + 0x20;
+/// The card takes the low 24 bits of a consumer index.
+pub const INDEX_MASK: u32 = 0x00ff_ffff;
+
+pub struct Doorbells<'m> {
+    platform: &'m dyn Platform,
+    /// The half of the BlueFlame register to use next.
+    blueflame: usize,
+    /// The size of a half, which is also the longest WQE that fits; 0 without BlueFlame.
+    blueflame_bytes: usize,
+}
+
+impl<'m> Doorbells<'m> {
+    pub fn new(platform: &'m dyn Platform) -> Self {
+        Self {
+            platform,
+            blueflame: 0,
+            blueflame_bytes: 0,
+        }
+    }
+
+    /// Uses BlueFlame if the card and the machine allow. Its pages follow the `uar_bytes` of
+    /// doorbell pages, one for each.
+    pub fn find_blueflame(&mut self, uar_bytes: usize, register_bytes: Option<u32>) {
+        self.blueflame = uar_bytes + usize::from(UAR) * PAGE;
+        let mapped = self.platform.bar_len(DOORBELLS) >= self.blueflame + PAGE;
+        self.blueflame_bytes = register_bytes
+            .map(|bytes| bytes as usize)
+            .filter(|bytes| mapped && (2 * CHUNK..=PAGE).contains(bytes))
+            .filter(|_| self.platform.enable_write_combining(DOORBELLS, uar_bytes))
+            .map_or(0, |bytes| bytes / 2);
+    }
+
+    #[inline(always)]
+    pub fn ring_send(&self, qpn: u32) {
+        self.platform.write32(DOORBELLS, SEND, (qpn << 8).to_be());
+    }
+
+    #[inline(always)]
+    pub fn fits_blueflame(&self, wqe_bytes: usize) -> bool {
+        wqe_bytes <= self.blueflame_bytes
+    }
+
+    /// Hands the card a whole WQE, which saves it from fetching it.
+    #[inline(always)]
+    pub fn push_blueflame(&mut self, wqe: Entry<'_, CHUNK>, wqe_bytes: usize) {
+        let half = self.blueflame;
+        self.blueflame ^= self.blueflame_bytes;
+        wqe.with_chunks(wqe_bytes.div_ceil(CHUNK), |chunks| {
+            self.platform.write_combined(DOORBELLS, half, chunks);
+        });
+    }
+
+    /// Asks for an event when the CQ has any entry from `index` on. `sequence` counts its events.
+    pub fn arm_cq(&self, record: Record<'_>, number: u32, sequence: u32, index: u32) {
+        const ARM_WORD: usize = 4;
+        const ON_ANY: u32 = 2 << 24;
+        let (command, index) = ((sequence & 3) << 28 | ON_ANY, index & INDEX_MASK);
+        record.put32(ARM_WORD, command | index);
+        write_barrier();
+        let value = u64::from(command | number) << 32 | u64::from(index);
+        self.platform.write64(DOORBELLS, ARM_CQ, value.to_be());
+    }
+
+    /// Tells the card how far the EQ has been read, and may ask for one interrupt.
+    pub fn ring_eq(&self, number: u32, index: u32, arm: bool) {
+        let offset = number as usize / 4 * PAGE + 0x800 + number as usize % 4 * 8;
+        let value = u32::from(arm) << 31 | index & INDEX_MASK;
+        self.platform.write32(DOORBELLS, offset, value.to_be());
+    }
+}

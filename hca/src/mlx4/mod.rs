@@ -1,0 +1,86 @@
+//! The back end for ConnectX, ConnectX-2, ConnectX-3 and ConnectX-3 Pro cards.
+//!
+//! [`Mlx4`] has two faces. Its [`Verbs`](crate::verbs::Verbs) methods change the driver's state and
+//! touch rings and doorbells, from any context, and never wait. [`Mlx4::run`] is the driver's own
+//! task: it resets and starts the card, runs the firmware commands that the verbs leave for it,
+//! recovers from faults, and stops the card.
+
+mod address;
+mod command;
+mod cq;
+mod dma;
+mod doorbell;
+mod driver;
+mod eq;
+mod icm;
+mod layout;
+mod lifecycle;
+mod limits;
+mod mad;
+mod mr;
+mod multicast;
+mod owner;
+mod pages;
+mod pci;
+mod poll;
+mod port;
+mod qp;
+mod receive;
+mod send;
+mod special;
+mod srq;
+mod startup;
+mod supervisor;
+mod transition;
+mod verbs;
+
+use core::cell::{RefCell, RefMut};
+use core::sync::atomic as sync;
+
+pub use limits::Limits;
+pub use pci::identify;
+
+use crate::{Arena, OutOfMemory, Platform, Schedule};
+use command::Commands;
+use driver::{Alarm, Driver};
+
+/// One card.
+pub struct Mlx4<'m> {
+    platform: &'m dyn Platform,
+    alarm: Alarm<'m>,
+    commands: Commands<'m>,
+    /// Borrowed only within a call, never across a wait.
+    driver: RefCell<Driver<'m>>,
+}
+
+impl<'m> Mlx4<'m> {
+    /// Sets the driver's pools and rings aside. The card is not touched until [`Self::run`].
+    pub fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        schedule: &'m Schedule,
+        limits: &Limits,
+    ) -> Result<&'m Self, OutOfMemory> {
+        const NAME: &str = "driver state";
+        let alarm = Alarm {
+            node: schedule,
+            workers: arena.place(NAME, Schedule::new())?,
+        };
+        let commands = Commands::new(platform)?;
+        let driver = RefCell::new(Driver::new(arena, platform, alarm, limits)?);
+        Ok(arena.place(
+            NAME,
+            Self {
+                platform,
+                alarm,
+                commands,
+                driver,
+            },
+        )?)
+    }
+
+    #[inline(always)]
+    fn driver(&self) -> RefMut<'_, Driver<'m>> {
+        self.driver.borrow_mut()
+    }
+}

@@ -1,0 +1,105 @@
+//! The driver's copy of the card's multicast table. Nobody else writes that table, so it is never
+//! read back.
+//!
+//! A group's hash picks an entry in the lower half; groups that collide are chained in the upper.
+
+use heapless::Vec;
+use zerocopy::FromZeros;
+
+use crate::ib::Gid;
+use crate::mlx4::layout::context::McgEntry;
+use crate::verbs::Error;
+use crate::{Arena, OutOfMemory, PoolFull};
+
+const NAME: &str = "multicast table entries";
+
+/// The entries to write to the card, in an order that never leaves a chain broken.
+pub type Writes = Vec<usize, 2>;
+
+/// In use while it has members.
+#[derive(Clone, Default)]
+struct Entry {
+    gid: Gid,
+    next: Option<usize>,
+    /// QPNs, with their flags.
+    members: Vec<u32, { McgEntry::MEMBERS_MAX }>,
+}
+
+pub struct Table<'m>(&'m mut [Entry]);
+
+impl<'m> Table<'m> {
+    pub fn new(arena: &mut Arena<'m>, hashed_entries: usize) -> Result<Self, OutOfMemory> {
+        Ok(Self(
+            arena.slice(NAME, 2 * hashed_entries, |_| Entry::default())?,
+        ))
+    }
+
+    pub fn clear(&mut self) {
+        self.0.fill(Entry::default());
+    }
+
+    pub fn add(&mut self, gid: Gid, hash: usize, member: u32) -> Result<Writes, Error> {
+        let hashed = self.0.len() / 2;
+        if hash >= hashed {
+            return Err(Error::Invalid("multicast hash from the card"));
+        }
+        let (index, previous) = match self.find(gid) {
+            Some(index) => (index, None),
+            None if self.0[hash].members.is_empty() => (hash, None),
+            None => {
+                let free = (hashed..self.0.len()).find(|&index| self.0[index].members.is_empty());
+                let last = core::iter::successors(Some(hash), |&index| self.0[index].next).last();
+                (free.ok_or(PoolFull(NAME))?, last)
+            }
+        };
+        let entry = &mut self.0[index];
+        entry.gid = gid;
+        if !entry.members.contains(&member) {
+            entry
+                .members
+                .push(member)
+                .map_err(|_| PoolFull("queue pairs in a multicast group"))?;
+        }
+        if let Some(previous) = previous {
+            self.0[previous].next = Some(index);
+        }
+        Ok([index].into_iter().chain(previous).collect())
+    }
+
+    pub fn remove(&mut self, gid: Gid, member: u32) -> Writes {
+        let Some(index) = self.find(gid) else {
+            return Writes::new();
+        };
+        self.0[index].members.retain(|&held| held != member);
+        let mut changed = index;
+        if self.0[index].members.is_empty() {
+            let next = core::mem::take(&mut self.0[index]).next;
+            if let Some(previous) = self.0.iter().position(|entry| entry.next == Some(index)) {
+                self.0[previous].next = next;
+                changed = previous;
+            } else if let Some(next) = next {
+                // The head of a chain has to stay where the hash points.
+                self.0.swap(index, next);
+            }
+        }
+        [changed].into_iter().collect()
+    }
+
+    pub fn encode(&self, index: usize) -> McgEntry {
+        let entry = &self.0[index];
+        let mut encoded = McgEntry::new_zeroed();
+        encoded.set_next(entry.next.unwrap_or(0) as u32);
+        encoded.member_count = (entry.members.len() as u32).into();
+        encoded.gid = entry.gid.0;
+        for (slot, &member) in encoded.members.iter_mut().zip(&entry.members) {
+            *slot = member.into();
+        }
+        encoded
+    }
+
+    fn find(&self, gid: Gid) -> Option<usize> {
+        self.0
+            .iter()
+            .position(|entry| entry.gid == gid && !entry.members.is_empty())
+    }
+}

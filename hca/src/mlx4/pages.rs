@@ -1,0 +1,165 @@
+//! The one pool of pages that every ring comes from.
+//!
+//! The pool's MTT entries are written once, in page order, so a ring is any run of free pages and
+//! creating a queue changes no translation.
+
+use core::cell::Cell;
+
+use super::dma::{PAGE, Region};
+use super::layout::context::RingPages;
+use super::layout::entry::wqe::CHUNK;
+use crate::{Arena, Buffer, BufferQueue, OutOfMemory, PoolFull, Usage};
+
+const NAME: &str = "queue pages";
+pub const MTT_BYTES: usize = 8;
+/// A send or a shared receive takes at least a chunk.
+const SLOTS_PER_PAGE: usize = PAGE / CHUNK;
+
+/// What the driver remembers of one WQE, out of the card's reach.
+#[derive(Default)]
+pub struct Slot<'m> {
+    /// A send's id. In a shared receive queue, the next free WQE.
+    pub id: Cell<u64>,
+    pub buffer: Cell<Option<Buffer<'m>>>,
+    /// The sender asked to hear of success.
+    pub report: Cell<bool>,
+}
+
+impl<'m> Slot<'m> {
+    /// The slot must be empty.
+    #[inline(always)]
+    pub fn hold(&self, buffer: Buffer<'m>) {
+        // Forgetting the old `None` saves looking at it.
+        core::mem::forget(self.buffer.replace(Some(buffer)));
+    }
+}
+
+/// The pages of one ring.
+pub struct Run<'m> {
+    first: usize,
+    pub memory: Region<'m>,
+    pub slots: &'m [Slot<'m>],
+}
+
+pub struct Pages<'m> {
+    memory: Region<'m>,
+    slots: &'m [Slot<'m>],
+    /// A bit for each page.
+    taken: &'m mut [u64],
+    /// No page below this is free.
+    lowest_free: usize,
+    used: usize,
+    first_mtt: usize,
+}
+
+impl<'m> Pages<'m> {
+    pub fn new(arena: &mut Arena<'m>, memory: Region<'m>) -> Result<Self, OutOfMemory> {
+        let count = memory.len() / PAGE;
+        Ok(Self {
+            memory,
+            slots: arena.slice(NAME, count * SLOTS_PER_PAGE, |_| Slot::default())?,
+            taken: arena.slice(NAME, count.div_ceil(64), |_| 0)?,
+            lowest_free: 0,
+            used: 0,
+            first_mtt: 0,
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.memory.len() / PAGE
+    }
+
+    /// Lists the pages in the MTT `table`, from entry `first` on.
+    pub fn publish(&mut self, table: Region<'_>, first: usize) {
+        self.first_mtt = first;
+        for page in 0..self.count() {
+            write_mtt(
+                table,
+                first + page,
+                self.memory.bus() + (page * PAGE) as u64,
+            );
+        }
+    }
+
+    /// The lowest run that holds `bytes`.
+    pub fn take(&mut self, bytes: usize) -> Result<Run<'m>, PoolFull> {
+        let count = bytes.div_ceil(PAGE);
+        self.lowest_free = self.next(self.lowest_free, self.count(), false);
+        let mut first = self.lowest_free;
+        loop {
+            if count > self.count() - first {
+                return Err(PoolFull(NAME));
+            }
+            let blocked = self.next(first, first + count, true);
+            if blocked == first + count {
+                break;
+            }
+            first = self.next(blocked, self.count(), false);
+        }
+        self.flip(first, count);
+        self.used += count;
+        Ok(Run {
+            first,
+            memory: self.memory.part(first * PAGE, count * PAGE),
+            slots: &self.slots[first * SLOTS_PER_PAGE..][..count * SLOTS_PER_PAGE],
+        })
+    }
+
+    /// For a ring that the card has let go of. Buffers still in its slots go to their pools.
+    pub fn give_back(&mut self, run: Run<'m>) {
+        run.slots.iter().for_each(|slot| slot.buffer.set(None));
+        let count = run.memory.len() / PAGE;
+        self.flip(run.first, count);
+        self.used -= count;
+        self.lowest_free = self.lowest_free.min(run.first);
+    }
+
+    /// Frees every page at once, and moves the buffers in their slots to `quarantine`.
+    pub fn abandon(&mut self, quarantine: &mut BufferQueue<'m>) {
+        for buffer in self.slots.iter().filter_map(|slot| slot.buffer.take()) {
+            quarantine.push(buffer);
+        }
+        self.taken.fill(0);
+        (self.lowest_free, self.used) = (0, 0);
+    }
+
+    pub fn locate(&self, run: &Run<'_>) -> RingPages {
+        RingPages::at(((self.first_mtt + run.first) * MTT_BYTES) as u32)
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            name: NAME,
+            used: self.used,
+            capacity: self.count(),
+        }
+    }
+
+    /// The first page in `page..end` that is taken, or that is free; `end` if there is none.
+    fn next(&self, mut page: usize, end: usize, taken: bool) -> usize {
+        while page < end {
+            let word = self.taken[page / 64];
+            let matching = (if taken { word } else { !word }) >> (page % 64);
+            if matching != 0 {
+                return end.min(page + matching.trailing_zeros() as usize);
+            }
+            page = (page + 1).next_multiple_of(64);
+        }
+        end
+    }
+
+    fn flip(&mut self, first: usize, count: usize) {
+        for page in first..first + count {
+            self.taken[page / 64] ^= 1 << (page % 64);
+        }
+    }
+}
+
+/// Writes straight into ICM, as Linux does on a physical function.
+pub fn write_mtt(table: Region<'_>, index: usize, page_address: u64) {
+    const PRESENT: u64 = 1;
+    table
+        .part(index * MTT_BYTES, MTT_BYTES)
+        .record()
+        .put64(0, page_address | PRESENT);
+}

@@ -1,0 +1,202 @@
+//! The driver's task: reset the card, start it, run the workers until a fault or a shutdown, and
+//! round again.
+//!
+//! Every way out of a run goes through a reset, and the card's memory is reused only after one.
+
+use core::future::poll_fn;
+use core::pin::pin;
+use core::task::Poll;
+
+use embassy_futures::join::join_array;
+use embassy_futures::select::{Either, select, select6};
+
+use super::command::{CHANNELS, Channel};
+use super::pci::Function;
+use super::startup::{self, FirmwareMemory, Running};
+use super::{Mlx4, lifecycle, mad, multicast, port};
+use crate::verbs::{DeviceState, Event, Fault};
+use crate::{BufferQueue, Duration, Task};
+
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+/// After a start that failed, doubling each time.
+const RETRY_MIN: Duration = Duration::from_secs(1);
+const RETRY_MAX: Duration = Duration::from_secs(16);
+/// If closing everything in order takes longer, the reset does it.
+const ORDERLY_STOP_TIMEOUT: Duration = Duration::from_secs(15);
+/// The channels before this are for MADs, ports and multicast.
+const FIRST_OBJECT_CHANNEL: usize = 3;
+
+impl<'m> Mlx4<'m> {
+    /// The driver's task. Poll it in every round, after the DPCs; it ends after
+    /// [`shutdown`](crate::verbs::Verbs::shutdown), when the card does no more DMA. Run it once.
+    pub async fn run(&self, task: Task<'_>) {
+        match Function::open(self.platform) {
+            Ok(function) => self.drive(task, function).await,
+            Err(fault) => {
+                self.driver().set_state(DeviceState::Failed(fault));
+                self.stop_requested(task).await;
+            }
+        }
+        let mut driver = self.driver();
+        driver.mads.replies.clear();
+        driver.set_state(DeviceState::Stopped);
+    }
+
+    async fn drive(&self, task: Task<'_>, mut function: Function<'m>) {
+        let mut memory = FirmwareMemory::default();
+        let mut retry = RETRY_MIN;
+        loop {
+            let mut outcome = function.reset(task).await;
+            if outcome.is_ok() {
+                self.driver().quarantine = BufferQueue::new();
+            }
+            if self.driver().stopping {
+                return function.release_ownership();
+            }
+            if outcome.is_ok() {
+                outcome = self
+                    .supervise(task, self.session(&function, &mut memory))
+                    .await;
+            }
+            let was_up = self.lose(outcome);
+            match outcome {
+                Err(Fault::Unsupported(_) | Fault::Memory(_)) if !was_up => {
+                    self.stop_requested(task).await
+                }
+                Err(_) if !was_up => {
+                    let _ = task.timeout(retry, self.stop_requested(task)).await;
+                    retry = retry.times(2).min(RETRY_MAX);
+                }
+                _ => retry = RETRY_MIN,
+            }
+        }
+    }
+
+    /// Makes every id stale, and reports the fault if there was one. True if the card was running.
+    fn lose(&self, outcome: Result<(), Fault>) -> bool {
+        let mut driver = self.driver();
+        driver.abandon();
+        let was_up = driver.state == DeviceState::Up;
+        if let Err(fault) = outcome {
+            driver.counters.faults += 1;
+            if was_up {
+                driver.events.clear();
+                driver.emit(Event::DeviceLost(fault));
+            }
+            driver.set_state(if was_up {
+                DeviceState::Recovering(fault)
+            } else {
+                DeviceState::Failed(fault)
+            });
+        }
+        was_up
+    }
+
+    /// From a reset to the end of an orderly stop.
+    async fn session(
+        &self,
+        function: &Function<'m>,
+        memory: &mut FirmwareMemory<'m>,
+    ) -> Result<(), Fault> {
+        let task = self.alarm.workers.task();
+        let channel = |index| Channel::new(self, task, index);
+        self.commands.after_reset();
+        function.take_ownership();
+        function.allow_dma();
+        let running = match select(
+            self.stop_requested(task),
+            startup::start(channel(0), function, memory),
+        )
+        .await
+        {
+            Either::First(()) => return Ok(()),
+            Either::Second(running) => running?,
+        };
+        channel(0).room_for_events().await;
+        self.announce(&running);
+
+        let objects: [_; CHANNELS - FIRST_OBJECT_CHANNEL] =
+            core::array::from_fn(|index| lifecycle::work(channel(FIRST_OBJECT_CHANNEL + index)));
+        select6(
+            mad::work(channel(0)),
+            port::work(channel(1)),
+            multicast::work(channel(2)),
+            join_array(objects),
+            self.watch_health(task, &running),
+            self.close_on_request(task),
+        )
+        .await;
+        if self.is_quiet() {
+            startup::stop(channel(0), &running).await?;
+        }
+        Ok(())
+    }
+
+    fn announce(&self, running: &Running) {
+        let mut driver = self.driver();
+        driver.info = Some(running.info);
+        driver.set_state(DeviceState::Up);
+        driver.emit(Event::DeviceUp);
+    }
+
+    /// Runs `work` on the workers' own schedule, so that a round in which they have nothing to do
+    /// costs next to nothing, and drops it at the first fault.
+    async fn supervise(
+        &self,
+        task: Task<'_>,
+        work: impl Future<Output = Result<(), Fault>>,
+    ) -> Result<(), Fault> {
+        let (workers, mut work) = (self.alarm.workers, pin!(work));
+        workers.poll_again();
+        poll_fn(|context| {
+            if workers.next_round().is_some_and(|due| due <= task.now()) {
+                workers.begin(task.now());
+                if let Some(fault) = self.driver().fault {
+                    return Poll::Ready(Err(fault));
+                }
+                if let Poll::Ready(outcome) = work.as_mut().poll(context) {
+                    return Poll::Ready(outcome);
+                }
+            }
+            if let Some(due) = workers.next_round() {
+                self.alarm.node.wake_at(due);
+            }
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// A fatal error raises no event.
+    async fn watch_health(&self, task: Task<'_>, running: &Running) -> ! {
+        let (bar, offset) = running.error_buffer;
+        loop {
+            task.sleep(HEALTH_INTERVAL).await;
+            match u32::from_be(self.platform.read32(bar, offset)) {
+                0 => {}
+                u32::MAX => self
+                    .driver()
+                    .fail(Fault::NoAnswer("its registers read as all ones")),
+                syndrome => self.driver().fail(Fault::Fatal { syndrome }),
+            }
+        }
+    }
+
+    async fn close_on_request(&self, task: Task<'_>) {
+        self.stop_requested(task).await;
+        self.driver().close_everything();
+        let _ = task
+            .until_by(task.now() + ORDERLY_STOP_TIMEOUT, || {
+                self.is_quiet().then_some(())
+            })
+            .await;
+    }
+
+    fn is_quiet(&self) -> bool {
+        let driver = self.driver();
+        driver.card_holds_nothing() && driver.ports.all_closed() && self.commands.none_in_flight()
+    }
+
+    async fn stop_requested(&self, task: Task<'_>) {
+        task.until(|| self.driver().stopping.then_some(())).await;
+    }
+}
