@@ -14,11 +14,16 @@ mod connection;
 mod context;
 mod counters;
 mod error;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod limits;
 mod list;
 mod mad;
 mod management;
 mod sa;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use clients::{Client, Notice, Subject};
