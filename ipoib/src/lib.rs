@@ -1,3 +1,59 @@
-//! IP over InfiniBand as a smoltcp device.
+//! IP over InfiniBand (RFC 4391 and 4755) as a [smoltcp] device.
+//!
+//! smoltcp does ICMP, UDP and TCP on a bare IP medium with an MTU of 65535. [`Ipoib`] does all that
+//! depends on the link: ARP, neighbour discovery, paths, multicast groups, connections, DHCP, the
+//! next hop, IPv4 fragments, the MSS clamp, and the IPv4, TCP and UDP checksums.
+//!
+//! Nothing here waits or reads a clock, so all of it runs in a DPC. One round is:
+//!
+//! 1. [`Ipoib::on_event`] for each of the driver's events;
+//! 2. [`Ipoib::step`], after the management layer's own;
+//! 3. smoltcp's ingress and egress, with the [`Ipoib`] as its device;
+//! 4. [`Ipoib::flush`];
+//! 5. sleep until an interrupt or [`Ipoib::deadline`].
+//!
+//! Give smoltcp's interface the [`Ipoib::addresses`] whenever [`Ipoib::generation`] changes, and a
+//! default route of each family by any address.
 
-#![no_std]
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod addresses;
+mod config;
+mod connected;
+mod counters;
+mod device;
+mod dhcp;
+mod discovery;
+mod egress;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
+mod ingress;
+mod interface;
+mod lease;
+mod link;
+mod manager;
+mod multicast;
+mod needs;
+mod neighbours;
+mod queues;
+mod rate;
+mod reassembly;
+mod status;
+mod table;
+#[cfg(test)]
+mod testing;
+mod wire;
+
+pub use addresses::Addresses;
+pub use config::{CONNECTED_MTU_MAX, Config, Limits, MTU_MIN, Mode, SetupError};
+pub use device::{RxToken, TxToken};
+pub use interface::Ipoib;
+pub use link::Link;
+pub use multicast::GroupError;
+pub use needs::Needs;
+pub use neighbours::{NeighbourInfo, NeighbourState, Resolution};
+pub use status::Status;
+pub use wire::address::LinkAddress;
+pub use wire::dhcp::ClientId;

@@ -1,0 +1,316 @@
+//! Connected mode (RFC 4755). As in Linux, each direction has its own connection: we send only on
+//! those that we opened, and never refuse a peer's because we have one to it.
+
+mod accept;
+mod dial;
+
+use ironband_cm::{Connection, ConnectionStatus, Listener, LocalQp, Management, Parameters};
+use ironband_hca::verbs::{
+    self, Access, Operation, Payload, Qp, QpKind, QpSpec, ReceiveSide, Send, SendFlags,
+};
+use ironband_hca::{Arena, Buffer, Duration, Handle, Id, Instant, OutOfMemory, Usage};
+
+use crate::manager::Spent;
+use crate::neighbours::NeighbourKind;
+use crate::queues::tag;
+use crate::table::Table;
+use crate::{Ipoib, Limits};
+pub(crate) use accept::BACKLOG;
+pub(crate) use dial::Dial;
+
+/// Sends in flight on one connection.
+pub(crate) const SEND_DEPTH: u32 = 31;
+/// Linux silently breaks an accepted connection after 512 s of quiet, so ours ends well before.
+const OUTBOUND_IDLE_MAX: Duration = Duration::from_secs(120);
+const INBOUND_IDLE_MAX: Duration = Duration::from_secs(600);
+/// At the cap, a connection that has been quiet for this long gives way to a new one.
+const RECLAIM_AFTER: Duration = Duration::from_secs(2);
+/// The code for 10 ms.
+const RNR_TIMER: u8 = 20;
+
+/// IP repairs its own losses, so a connection gives up early and is made again. One retry covers
+/// a stray loss; each costs about 2 s of a dead peer's hold on the send buffers.
+fn parameters() -> Parameters {
+    Parameters {
+        responder_depth: 0,
+        initiator_depth: 0,
+        retries: 1,
+        rnr_retries: 6,
+        rnr_timer: RNR_TIMER,
+        ..Parameters::default()
+    }
+}
+
+pub(crate) enum ConnectionKind {}
+type ConnectionId = Id<ConnectionKind>;
+
+#[derive(Clone, Copy)]
+enum Role {
+    Inbound,
+    /// `mtu` is known once the connection is established.
+    Outbound {
+        neighbour: Id<NeighbourKind>,
+        mtu: Option<usize>,
+    },
+}
+
+impl Role {
+    fn is_inbound(self) -> bool {
+        matches!(self, Self::Inbound)
+    }
+
+    fn idle_max(self) -> Duration {
+        if self.is_inbound() {
+            INBOUND_IDLE_MAX
+        } else {
+            OUTBOUND_IDLE_MAX
+        }
+    }
+}
+
+pub(crate) struct Entry {
+    connection: Handle<Connection>,
+    qp: Handle<Qp>,
+    role: Role,
+    in_flight: u32,
+    last_used: Instant,
+}
+
+pub(crate) struct Connections<'m> {
+    pub(crate) table: Table<'m, Entry, ConnectionKind>,
+    /// The most in each direction.
+    cap: usize,
+    inbound: usize,
+    /// On all connections together.
+    pub(crate) in_flight: u32,
+    /// Connections whose send queue is full.
+    pub(crate) congested: usize,
+    listeners: [Option<Handle<Listener>>; Limits::LISTENERS],
+}
+
+impl<'m> Connections<'m> {
+    pub(crate) fn new(arena: &mut Arena<'m>, cap: usize) -> Result<Self, OutOfMemory> {
+        // A request needs an id before it can be looked at, so one slot always stays free.
+        let table = Table::new(
+            arena,
+            "IPoIB connections",
+            cap.saturating_mul(2).saturating_add(1),
+        )?;
+        Ok(Self {
+            table,
+            cap,
+            inbound: 0,
+            in_flight: 0,
+            congested: 0,
+            listeners: Default::default(),
+        })
+    }
+
+    fn count(&self, inbound: bool) -> usize {
+        if inbound {
+            self.inbound
+        } else {
+            self.table.pool.len() - self.inbound
+        }
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        Usage {
+            capacity: 2 * self.cap,
+            ..self.table.pool.usage()
+        }
+    }
+}
+
+impl<'m> Ipoib<'m> {
+    /// Whether there is room for one more connection, after reclaiming a quiet one if need be.
+    fn make_room(&mut self, inbound: bool) -> bool {
+        if self.connections.count(inbound) < self.connections.cap {
+            return true;
+        }
+        let now = self.now;
+        let victim = self.connections.table.victim(|entry| {
+            let is_quiet = entry.in_flight == 0 && entry.last_used + RECLAIM_AFTER <= now;
+            (is_quiet && entry.role.is_inbound() == inbound).then_some(entry.last_used)
+        });
+        victim.inspect(|&id| self.reclaim(id)).is_some()
+    }
+
+    fn reclaim(&mut self, id: ConnectionId) {
+        self.counters.connections_reclaimed += 1;
+        self.close_connection(id);
+    }
+
+    /// A QP for the connection that will have `id`.
+    fn create_connected_qp(
+        &self,
+        id: ConnectionId,
+        send_depth: u32,
+    ) -> Result<(Handle<Qp>, LocalQp), verbs::Error> {
+        let open = self.queues.open.as_ref().ok_or(verbs::Error::Stale)?;
+        let tag = tag(id.to_bits());
+        let (qp, grant) = self.verbs.create_qp(&QpSpec {
+            kind: QpKind::Reliable,
+            port: open.binding.port,
+            pd: open.pd,
+            send_cq: open.send_cq,
+            receive_cq: open.receive_cq,
+            send_depth,
+            send_segments: 1,
+            inline_len: 0,
+            receive: ReceiveSide::Shared(open.shared.ok_or(verbs::Error::Stale)?),
+            tag,
+        })?;
+        let local = LocalQp {
+            id: qp.id(),
+            qpn: grant.qpn,
+            tag,
+            access: Access::NONE,
+            shared_receives: true,
+        };
+        Ok((qp, local))
+    }
+
+    fn add_connection(&mut self, connection: Handle<Connection>, qp: Handle<Qp>, role: Role) {
+        let entry = Entry {
+            connection,
+            qp,
+            role,
+            in_flight: 0,
+            last_used: self.now,
+        };
+        let id = self
+            .connections
+            .table
+            .pool
+            .insert(entry)
+            .expect("a slot always stays free");
+        self.connections.inbound += usize::from(role.is_inbound());
+        self.connections
+            .table
+            .timers
+            .set(id, self.now + role.idle_max());
+    }
+
+    /// From any state. The disconnect and timewait go on in the management layer.
+    fn close_connection(&mut self, id: ConnectionId) {
+        let Some(entry) = self.connections.table.remove(id) else {
+            return;
+        };
+        self.manager
+            .spend(Some(Spent::Connection(entry.connection)));
+        self.verbs.close_qp(entry.qp);
+        self.connections.in_flight -= entry.in_flight;
+        self.connections.congested -= usize::from(entry.in_flight == SEND_DEPTH);
+        self.counters.tx_drop_error += u64::from(entry.in_flight);
+        match entry.role {
+            Role::Inbound => self.connections.inbound -= 1,
+            Role::Outbound { neighbour, .. } => self.release_waiting(neighbour),
+        }
+    }
+
+    pub(crate) fn clear_connections(&mut self) {
+        for index in 0..self.connections.table.pool.capacity() {
+            if let Some(id) = self.connections.table.pool.id_at(index) {
+                self.close_connection(id);
+            }
+        }
+    }
+
+    fn release_waiting(&mut self, neighbour: Id<NeighbourKind>) {
+        if let Some(waiting) = self.neighbours.waiting(neighbour) {
+            self.outbox.release(waiting);
+        }
+    }
+
+    /// The connection's idle timer has run out.
+    pub(crate) fn tend_connection(&mut self, id: ConnectionId) {
+        let Some(entry) = self.connections.table.pool.get(id) else {
+            return;
+        };
+        match entry.last_used + entry.role.idle_max() {
+            due if self.now < due => self.connections.table.timers.set(id, due),
+            _ => self.reclaim(id),
+        }
+    }
+
+    pub(crate) fn on_connection_notice(
+        &mut self,
+        id: ConnectionId,
+        cm: &Management<'m>,
+    ) -> Option<()> {
+        let entry = self.connections.table.pool.get(id)?;
+        let status = cm.connection_status(entry.connection.id()).ok()?;
+        match (entry.role, status.end()) {
+            (
+                Role::Outbound {
+                    neighbour,
+                    mtu: None,
+                },
+                Some(end),
+            ) => self.on_dial_failed(id, neighbour, Some(end)),
+            (
+                Role::Outbound {
+                    neighbour,
+                    mtu: None,
+                },
+                None,
+            ) if status == ConnectionStatus::Established => {
+                let peer = cm.peer(entry.connection.id()).ok()?;
+                self.on_dial_answered(id, neighbour, peer.private_data);
+            }
+            (_, Some(_)) => self.close_connection(id),
+            (_, None) => {}
+        }
+        Some(())
+    }
+
+    pub(crate) fn send_connected(&mut self, id: ConnectionId, frame: Buffer<'m>) {
+        let Some(entry) = self.connections.table.pool.get_mut(id) else {
+            return;
+        };
+        // Signalled, because there are few large buffers and each must come back promptly.
+        let request = Send {
+            id: 0,
+            operation: Operation::Send,
+            payload: Payload::Buffer(frame),
+            flags: SendFlags::SIGNAL,
+        };
+        (entry.in_flight, entry.last_used) = (entry.in_flight + 1, self.now);
+        self.connections.in_flight += 1;
+        self.connections.congested += usize::from(entry.in_flight == SEND_DEPTH);
+        self.counters.tx_connected += 1;
+        if self.verbs.post_send(entry.qp.id(), &mut [request]).is_err() {
+            self.on_connected_failure(id.to_bits());
+        }
+    }
+
+    pub(crate) fn on_connected_sent(&mut self, token: u64) {
+        let entry = self.connections.table.pool.get_mut(Id::from_bits(token));
+        let Some(entry) = entry.filter(|entry| entry.in_flight > 0) else {
+            return;
+        };
+        entry.in_flight -= 1;
+        self.connections.in_flight -= 1;
+        if let (Role::Outbound { neighbour, .. }, true) =
+            (entry.role, entry.in_flight == SEND_DEPTH - 1)
+        {
+            self.connections.congested -= 1;
+            self.release_waiting(neighbour);
+        }
+    }
+
+    pub(crate) fn on_connected_receive(&mut self, token: u64) {
+        if let Some(entry) = self.connections.table.pool.get_mut(Id::from_bits(token)) {
+            entry.last_used = self.now;
+        }
+    }
+
+    /// A request failed, so the QP is in error. The next packet opens a new connection.
+    pub(crate) fn on_connected_failure(&mut self, token: u64) {
+        let id = Id::from_bits(token);
+        self.counters.connections_failed +=
+            u64::from(self.connections.table.pool.get(id).is_some());
+        self.close_connection(id);
+    }
+}

@@ -1,0 +1,85 @@
+//! The interface as a smoltcp device. smoltcp reads and writes packets in the card's own buffers.
+
+use ironband_hca::Buffer;
+use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
+use smoltcp::time::Instant;
+
+use crate::Ipoib;
+use crate::egress::Claim;
+use crate::wire::FRAME_HEADER_LEN;
+use crate::wire::ip::PACKET_LEN_MAX;
+
+/// A packet that has arrived.
+pub struct RxToken<'m>(Buffer<'m>);
+
+/// The right to send one packet.
+pub struct TxToken<'a, 'm>(&'a mut Ipoib<'m>);
+
+impl<'m> Ipoib<'m> {
+    #[inline]
+    fn grant(&mut self, claim: Claim) -> Option<()> {
+        let granted = self.outbox.can_grant(claim);
+        self.wants_room |= !granted;
+        granted.then_some(())
+    }
+}
+
+/// The time is that of the last [`Ipoib::step`]. Packets leave at the next [`Ipoib::flush`].
+impl<'m> phy::Device for Ipoib<'m> {
+    type RxToken<'a>
+        = RxToken<'m>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = TxToken<'a, 'm>
+    where
+        Self: 'a;
+
+    #[inline]
+    fn receive(&mut self, _: Instant) -> Option<(RxToken<'m>, TxToken<'_, 'm>)> {
+        if self.inbox.is_empty() {
+            return None;
+        }
+        self.grant(Claim::Reply)?;
+        Some((RxToken(self.next_packet()?), TxToken(self)))
+    }
+
+    #[inline]
+    fn transmit(&mut self, _: Instant) -> Option<TxToken<'_, 'm>> {
+        self.grant(Claim::Socket)?;
+        Some(TxToken(self))
+    }
+
+    #[inline]
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = PACKET_LEN_MAX;
+        capabilities.checksum.ipv4 = Checksum::None;
+        capabilities.checksum.tcp = Checksum::None;
+        capabilities.checksum.udp = Checksum::None;
+        capabilities
+    }
+}
+
+impl phy::RxToken for RxToken<'_> {
+    #[inline]
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(&self.0)
+    }
+}
+
+impl phy::TxToken for TxToken<'_, '_> {
+    /// `len` must be within the device's MTU, as the trait requires.
+    #[inline]
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        let mut frame = self
+            .0
+            .outbox
+            .take(len)
+            .expect("a token has a buffer of each size");
+        let result = write(&mut frame[FRAME_HEADER_LEN..]);
+        self.0.send_ip(frame);
+        result
+    }
+}

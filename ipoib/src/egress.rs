@@ -1,0 +1,404 @@
+//! From an IP packet to a send: the next hop, waiting, fragments and checksums.
+//!
+//! A frame's cookie names its [`Hop`], so it can wait in any queue with no other record.
+
+use core::net::IpAddr;
+
+use ironband_hca::verbs::SendFlags;
+use ironband_hca::{Arena, Buffer, BufferPool, BufferQueue, Id, OutOfMemory, Platform, Usage};
+use zerocopy::IntoBytes;
+
+use crate::addresses::NextHop;
+use crate::counters::Counters;
+use crate::multicast::GroupKind;
+use crate::neighbours::NeighbourKind;
+use crate::queues::{DATAGRAM_LEN_MAX, INLINE_LEN};
+use crate::wire::ip::{FRAGMENT_UNIT, IPV4_HEADER_LEN, Ipv4Header, Layout, PACKET_LEN_MAX};
+use crate::wire::{EtherType, FRAME_HEADER_LEN, mss};
+use crate::{Ipoib, Limits};
+
+/// Frames that may wait for one address to resolve.
+const WAITING_MAX: usize = 32;
+/// Small buffers that only fragments may take, so that the backlog can always move.
+const FRAGMENT_RESERVE: usize = 1;
+const HEADERS_LEN: usize = FRAME_HEADER_LEN + IPV4_HEADER_LEN;
+
+/// Whom a frame is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Hop {
+    Neighbour(Id<NeighbourKind>),
+    Group(Id<GroupKind>),
+}
+
+impl Hop {
+    /// The top bit of an id's index, which no pool reaches.
+    const GROUP: u64 = 1 << 31;
+
+    #[inline]
+    pub(crate) fn to_bits(self) -> u64 {
+        match self {
+            Self::Neighbour(id) => id.to_bits(),
+            Self::Group(id) => id.to_bits() | Self::GROUP,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        match bits & Self::GROUP {
+            0 => Self::Neighbour(Id::from_bits(bits)),
+            _ => Self::Group(Id::from_bits(bits & !Self::GROUP)),
+        }
+    }
+}
+
+/// Who wants a send buffer. Sockets leave one for replies, so that a sender that has used up the
+/// buffers cannot stop the node from receiving.
+#[derive(Clone, Copy)]
+pub(crate) enum Claim {
+    Reply = 1,
+    Socket = 2,
+}
+
+/// The send buffers, and the frames that wait for room in the send queue.
+pub(crate) struct Outbox<'m> {
+    small: &'m BufferPool<'m>,
+    large: &'m BufferPool<'m>,
+    backlog: BufferQueue<'m>,
+    ident: u16,
+}
+
+impl<'m> Outbox<'m> {
+    pub(crate) fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        limits: &Limits,
+        ident: u16,
+    ) -> Result<Self, OutOfMemory> {
+        let mut pool = |name, count, len| BufferPool::new(arena, platform, name, count, len);
+        let large_len = FRAME_HEADER_LEN + PACKET_LEN_MAX;
+        Ok(Self {
+            small: pool("IPoIB send buffers", limits.send_depth, DATAGRAM_LEN_MAX)?,
+            large: pool("IPoIB large send buffers", limits.large_buffers, large_len)?,
+            backlog: BufferQueue::new(),
+            ident,
+        })
+    }
+
+    /// Whether a packet of any size could be had.
+    #[inline]
+    pub(crate) fn can_grant(&self, claim: Claim) -> bool {
+        self.small.available() >= FRAGMENT_RESERVE + claim as usize
+            && self.large.available() >= claim as usize
+    }
+
+    #[inline]
+    fn pool_for(&self, frame_len: usize) -> &'m BufferPool<'m> {
+        if frame_len <= DATAGRAM_LEN_MAX {
+            self.small
+        } else {
+            self.large
+        }
+    }
+
+    /// A frame with room for a packet of `len` bytes.
+    #[inline]
+    pub(crate) fn take(&self, len: usize) -> Option<Buffer<'m>> {
+        let mut frame = self.pool_for(FRAME_HEADER_LEN + len).take().ok()?;
+        frame.set_len(FRAME_HEADER_LEN + len);
+        Some(frame)
+    }
+
+    /// Lets a frame wait for its hop. Waiting frames get half of a pool at most, so that
+    /// addresses that never answer cannot stop traffic to those that do.
+    pub(crate) fn park(
+        &self,
+        waiting: &mut BufferQueue<'m>,
+        frame: Buffer<'m>,
+        counters: &mut Counters,
+    ) {
+        let Usage { used, capacity, .. } = self.pool_for(frame.room()).usage();
+        if waiting.len() < WAITING_MAX && (used <= capacity / 2 || self.is_spare(waiting, &frame)) {
+            waiting.push(frame);
+        } else {
+            counters.tx_drop_queue_full += 1;
+        }
+    }
+
+    /// Whether this is a hop's only frame, and keeping it leaves sockets able to send. Sends in
+    /// flight may hold most of a pool, and must not keep a new neighbour out.
+    fn is_spare(&self, waiting: &BufferQueue<'m>, frame: &Buffer<'m>) -> bool {
+        waiting.is_empty() && frame.room() <= DATAGRAM_LEN_MAX && self.can_grant(Claim::Socket)
+    }
+
+    /// Frames that have waited go first.
+    pub(crate) fn release(&mut self, waiting: &mut BufferQueue<'m>) {
+        if !waiting.is_empty() {
+            while let Some(frame) = self.backlog.pop() {
+                waiting.push(frame);
+            }
+            core::mem::swap(&mut self.backlog, waiting);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_backlogged(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    pub(crate) fn discard_backlog(&mut self) -> u64 {
+        discard(&mut self.backlog)
+    }
+
+    fn next_ident(&mut self) -> u16 {
+        self.ident = self.ident.wrapping_add(1);
+        self.ident
+    }
+
+    /// Copies the front of an IPv4 frame into a fragment that fits `mtu`, and leaves the rest as
+    /// a fragment too. `None` if there is no buffer yet.
+    pub(crate) fn split(
+        &mut self,
+        frame: &mut Buffer<'m>,
+        ip: Layout,
+        mtu: usize,
+    ) -> Option<Buffer<'m>> {
+        let spare_large = self.large.available() > Claim::Reply as usize;
+        let mtu = if spare_large {
+            mtu
+        } else {
+            mtu.min(DATAGRAM_LEN_MAX - FRAME_HEADER_LEN)
+        };
+        let len = (mtu - IPV4_HEADER_LEN) / FRAGMENT_UNIT * FRAGMENT_UNIT;
+        let mut piece = self.take(IPV4_HEADER_LEN + len)?;
+        let packet = &mut frame[FRAME_HEADER_LEN..];
+        let mut header = *Ipv4Header::of(packet)?;
+        if !ip.is_fragment {
+            ip.seal(packet);
+            header.allow_fragmenting(self.next_ident());
+        }
+        let set_headers = |frame: &mut [u8], header: Ipv4Header| {
+            frame[..FRAME_HEADER_LEN].copy_from_slice(&EtherType::IPV4.header());
+            frame[FRAME_HEADER_LEN..HEADERS_LEN].copy_from_slice(header.as_bytes());
+        };
+        piece[HEADERS_LEN..].copy_from_slice(&frame[HEADERS_LEN..][..len]);
+        set_headers(&mut piece, header.for_part(header.offset(), len, true));
+        frame.advance(len);
+        let rest = frame.len() - HEADERS_LEN;
+        set_headers(frame, header.for_part(header.offset() + len, rest, false));
+        Some(piece)
+    }
+
+    pub(crate) fn census(&self, each: &mut dyn FnMut(Usage)) {
+        each(self.small.usage());
+        each(self.large.usage());
+    }
+}
+
+/// Empties a queue, and says how many frames that dropped.
+pub(crate) fn discard(queue: &mut BufferQueue<'_>) -> u64 {
+    core::mem::take(queue).len() as u64
+}
+
+/// How a frame leaves.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    Datagram {
+        mtu: usize,
+    },
+    Connection {
+        id: Id<crate::connected::ConnectionKind>,
+        mtu: usize,
+    },
+    /// The hop is not ready.
+    Wait,
+    /// The hop's connection has no room.
+    Congested,
+    /// The datagram QP has no room.
+    Blocked,
+    /// The hop has been forgotten.
+    Gone,
+}
+
+impl<'m> Ipoib<'m> {
+    /// Sends the IP packet that follows the frame's header.
+    #[inline]
+    pub(crate) fn send_ip(&mut self, mut frame: Buffer<'m>) {
+        let packet = &mut frame[FRAME_HEADER_LEN..];
+        let route = |ip: Layout| Some((ip, self.addresses.next_hop(ip.destination(packet)?)?));
+        let Some((ip, next_hop)) = Layout::parse(packet).and_then(route) else {
+            self.counters.tx_drop_no_route += 1;
+            return;
+        };
+        if mss::is_syn(ip, packet) {
+            mss::clamp(ip, packet, self.mtu());
+        }
+        if let (NextHop::Gateway(IpAddr::V4(_)), Some(header)) =
+            (next_hop, Ipv4Header::of_mut(packet))
+        {
+            header.allow_fragmenting(self.outbox.next_ident());
+        }
+        frame[..FRAME_HEADER_LEN].copy_from_slice(&ip.ether_type().header());
+        let hop = match next_hop {
+            NextHop::Ourselves => return self.loop_back(frame),
+            _ if self.carrier.is_none() => return self.counters.tx_drop_link_down += 1,
+            NextHop::Neighbour(ip) | NextHop::Gateway(ip) => {
+                self.use_neighbour(ip).map(Hop::Neighbour)
+            }
+            NextHop::Group(ip) => self.use_group(ip).map(Hop::Group),
+        };
+        match hop {
+            Some(hop) => self.send_frame(hop, frame, Some(ip)),
+            None => self.counters.tx_drop_table_full += 1,
+        }
+    }
+
+    /// A frame for a short packet that this crate made.
+    pub(crate) fn frame_of(&mut self, kind: EtherType, packet: &[u8]) -> Option<Buffer<'m>> {
+        let spare = self.outbox.small.available() > FRAGMENT_RESERVE;
+        let Some(mut frame) = spare.then(|| self.outbox.take(packet.len())).flatten() else {
+            self.counters.tx_drop_no_buffer += 1;
+            return None;
+        };
+        frame[..FRAME_HEADER_LEN].copy_from_slice(&kind.header());
+        frame[FRAME_HEADER_LEN..].copy_from_slice(packet);
+        Some(frame)
+    }
+
+    /// Sends an ARP or neighbour discovery packet.
+    pub(crate) fn send_control(&mut self, hop: Option<Hop>, kind: EtherType, packet: &[u8]) {
+        let Some(hop) = hop else {
+            return self.counters.tx_drop_table_full += 1;
+        };
+        if let Some(frame) = self.frame_of(kind, packet) {
+            self.send_frame(hop, frame, None);
+        }
+    }
+
+    #[inline]
+    fn send_frame(&mut self, hop: Hop, mut frame: Buffer<'m>, ip: Option<Layout>) {
+        frame.set_cookie(hop.to_bits());
+        let blocked = match self.outbox.is_backlogged() {
+            true => Some(frame),
+            false => self.dispatch(hop, frame, ip),
+        };
+        if let Some(frame) = blocked {
+            self.outbox.backlog.push(frame);
+        }
+    }
+
+    /// Sends from the backlog until it is empty or the send queue is full.
+    pub(crate) fn drain_backlog(&mut self) {
+        while let Some(frame) = self.outbox.backlog.pop() {
+            let ip = data_layout(&frame);
+            if let Some(rest) = self.dispatch(Hop::from_bits(frame.cookie()), frame, ip) {
+                return self.outbox.backlog.push_front(rest);
+            }
+        }
+    }
+
+    /// Sends, parks or drops the frame. Returns what is left of it if that has to wait for room.
+    /// `ip` is `None` for ARP and neighbour discovery, which are always datagrams.
+    fn dispatch(
+        &mut self,
+        hop: Hop,
+        mut frame: Buffer<'m>,
+        mut ip: Option<Layout>,
+    ) -> Option<Buffer<'m>> {
+        loop {
+            let lane = self.lane(hop, ip.is_some());
+            let mtu = match lane {
+                Lane::Datagram { mtu } | Lane::Connection { mtu, .. } => mtu,
+                Lane::Blocked => return Some(frame),
+                Lane::Wait | Lane::Congested | Lane::Gone => {
+                    self.hold(hop, lane, frame);
+                    return None;
+                }
+            };
+            if frame.len() <= FRAME_HEADER_LEN + mtu {
+                self.emit(hop, lane, frame, ip.filter(|ip| !ip.is_fragment));
+                return None;
+            }
+            let Some(whole) = ip.filter(|ip| ip.is_ipv4) else {
+                self.counters.tx_drop_too_large += 1;
+                return None;
+            };
+            let Some(piece) = self.outbox.split(&mut frame, whole, mtu) else {
+                return Some(frame);
+            };
+            self.counters.tx_fragments += 1 + u64::from(!whole.is_fragment);
+            self.emit(hop, lane, piece, None);
+            ip = data_layout(&frame);
+        }
+    }
+
+    #[inline]
+    fn lane(&mut self, hop: Hop, is_data: bool) -> Lane {
+        let lane = match hop {
+            Hop::Neighbour(id) => self.neighbour_lane(id, is_data),
+            Hop::Group(id) => self.group_lane(id),
+        };
+        match lane {
+            Lane::Datagram { .. } if !self.queues.sender.has_room() => Lane::Blocked,
+            _ => lane,
+        }
+    }
+
+    #[cold]
+    fn hold(&mut self, hop: Hop, lane: Lane, frame: Buffer<'m>) {
+        let waiting = match hop {
+            Hop::Neighbour(id) => self.neighbours.waiting(id),
+            Hop::Group(id) => self.groups.waiting(id),
+        };
+        match (lane, waiting) {
+            (Lane::Wait, Some(waiting)) => self.outbox.park(waiting, frame, &mut self.counters),
+            // Sockets stop at their claim, so only replies are dropped here.
+            (Lane::Congested, Some(_)) if !self.outbox.can_grant(Claim::Reply) => {
+                self.counters.tx_drop_queue_full += 1;
+            }
+            (Lane::Congested, Some(waiting)) => waiting.push(frame),
+            _ => match hop {
+                Hop::Neighbour(_) => self.counters.tx_drop_unresolved += 1,
+                Hop::Group(_) => self.counters.tx_drop_no_group += 1,
+            },
+        }
+    }
+
+    /// Posts a frame that fits its lane. `unsealed` is its layout if it lacks its checksums.
+    #[inline]
+    fn emit(&mut self, hop: Hop, lane: Lane, mut frame: Buffer<'m>, unsealed: Option<Layout>) {
+        let Some(open) = &self.queues.open else {
+            return self.counters.tx_drop_link_down += 1;
+        };
+        let mut flags = SendFlags::NONE;
+        if let Some(ip) = unsealed {
+            let can_offload = open.checksum_offload && matches!(lane, Lane::Datagram { .. });
+            if can_offload && frame.len() > INLINE_LEN && ip.suits_offload() {
+                ip.seal_for_offload(&mut frame[FRAME_HEADER_LEN..]);
+                self.counters.tx_checksums_offloaded += 1;
+                flags = SendFlags::CHECKSUM;
+            } else {
+                ip.seal(&mut frame[FRAME_HEADER_LEN..]);
+            }
+        }
+        let route = match (lane, hop) {
+            (Lane::Connection { id, .. }, _) => return self.send_connected(id, frame),
+            (_, Hop::Neighbour(id)) => self.neighbours.route(id),
+            (_, Hop::Group(id)) => self.groups.route(id),
+        };
+        let Some(route) = route else {
+            return self.counters.tx_drop_unresolved += 1;
+        };
+        self.counters.tx_datagrams += 1;
+        if let Err(failure) = self.queues.sender.push(open, route, frame, flags) {
+            self.counters.tx_drop_error += 1;
+            self.fail_queues(failure.error);
+        }
+    }
+}
+
+/// The layout of a frame's IP packet, unless it is ARP or neighbour discovery.
+fn data_layout(frame: &[u8]) -> Option<Layout> {
+    let packet = &frame[FRAME_HEADER_LEN..];
+    // An ARP packet starts with a zero byte, so it never parses as IP.
+    Layout::parse(packet).filter(|&ip| !crate::wire::nd::is_message(ip, packet))
+}

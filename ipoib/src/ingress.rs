@@ -1,0 +1,212 @@
+//! From a completion to an IP packet that smoltcp may read: checksums, fragments, and the
+//! protocols that end in this crate.
+
+use ironband_hca::ib::Lid;
+use ironband_hca::verbs::{Completion, Cq, Done, Error, Status};
+use ironband_hca::{Buffer, Id};
+
+use crate::Ipoib;
+use crate::queues::DATAGRAM_QP;
+use crate::wire::ip::Layout;
+use crate::wire::{EtherType, FRAME_HEADER_LEN, dhcp, mss, nd};
+
+/// The most completions taken from one CQ in one step.
+const POLL_BUDGET: usize = 128;
+const POLL_BATCH: usize = 16;
+/// A round that finds this many packets is followed by another poll instead of an interrupt.
+pub(crate) const BUSY_PACKETS: usize = 8;
+/// The cookie of a buffer in the inbox that holds a fragment.
+const FRAGMENT: u64 = 1;
+const WHOLE: u64 = 0;
+
+/// How a packet arrived.
+#[derive(Clone, Copy, Default)]
+struct Arrival {
+    /// A datagram's source.
+    lid: Option<Lid>,
+    /// The card has checked the IPv4 and the TCP or UDP checksum.
+    is_checked: bool,
+}
+
+impl<'m> Ipoib<'m> {
+    /// Takes completions from the receive CQ within the budget, and says how many.
+    #[inline]
+    pub(crate) fn poll_receives(&mut self) -> usize {
+        self.queues
+            .open
+            .as_ref()
+            .map(|open| open.receive_cq)
+            .map_or(0, |cq| self.poll(cq))
+    }
+
+    #[inline]
+    pub(crate) fn poll_sends(&mut self) -> usize {
+        self.queues
+            .open
+            .as_ref()
+            .map(|open| open.send_cq)
+            .map_or(0, |cq| self.poll(cq))
+    }
+
+    fn poll(&mut self, cq: Id<Cq>) -> usize {
+        let mut batch = heapless::Vec::<_, POLL_BATCH>::new();
+        let mut count = 0;
+        loop {
+            self.queues.poll(cq, &mut batch);
+            let is_drained = !batch.is_full();
+            count += batch.len();
+            for completion in &mut batch {
+                self.on_completion(completion);
+            }
+            batch.clear();
+            if is_drained {
+                return count;
+            }
+            if count >= POLL_BUDGET {
+                self.has_work = true;
+                return count;
+            }
+        }
+    }
+
+    #[inline]
+    fn on_completion(&mut self, completion: &mut Completion<'m>) {
+        let is_datagram = completion.token == DATAGRAM_QP;
+        match (completion.done, completion.buffer.take()) {
+            (
+                Done::Datagram {
+                    source,
+                    checksum_ok,
+                },
+                Some(frame),
+            ) => {
+                self.counters.rx_datagrams += 1;
+                match &self.carrier {
+                    Some(ours) if (ours.qpn, ours.lid) == (source.qpn, source.lid) => {
+                        self.counters.rx_drop_own_multicast += 1;
+                    }
+                    _ => self.on_frame(
+                        frame,
+                        Arrival {
+                            lid: Some(source.lid),
+                            is_checked: checksum_ok,
+                        },
+                    ),
+                }
+            }
+            (Done::Received { .. }, Some(frame)) => {
+                self.counters.rx_connected += 1;
+                self.on_connected_receive(completion.token);
+                self.on_frame(frame, Arrival::default());
+            }
+            (Done::Sent, _) if is_datagram => self.queues.sender.complete(completion.id),
+            (Done::Sent, _) => self.on_connected_sent(completion.token),
+            (Done::SendFailed(_), _) if is_datagram => {
+                self.counters.tx_drop_error += 1;
+                self.fail_queues(Error::WrongState);
+            }
+            (Done::SendFailed(_), _) => self.on_connected_failure(completion.token),
+            (Done::ReceiveFailed(Status::Flushed), _) if is_datagram => {
+                self.fail_queues(Error::WrongState);
+            }
+            _ => {
+                self.counters.rx_drop_error += 1;
+                if !is_datagram {
+                    self.on_connected_failure(completion.token);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn on_frame(&mut self, mut frame: Buffer<'m>, arrival: Arrival) {
+        if self.carrier.is_none() {
+            return self.counters.rx_drop_link_down += 1;
+        }
+        let (kind, packet) = match EtherType::split(&mut frame) {
+            Some((kind @ (EtherType::IPV4 | EtherType::IPV6), packet)) => (kind, packet),
+            Some((EtherType::ARP, packet)) => return self.on_arp(packet, arrival.lid),
+            Some(_) => return self.counters.rx_drop_unknown_type += 1,
+            None => return self.counters.rx_drop_malformed += 1,
+        };
+        let Some(ip) = Layout::parse(packet).filter(|ip| ip.ether_type() == kind) else {
+            return self.counters.rx_drop_malformed += 1;
+        };
+        let is_checked = arrival.is_checked && ip.suits_offload();
+        if is_checked {
+            self.counters.rx_checksums_offloaded += 1;
+        } else if !ip.header_is_intact(packet) {
+            return self.counters.rx_drop_checksum += 1;
+        }
+        if ip.is_fragment
+            || self.admit(
+                ip,
+                packet,
+                Arrival {
+                    is_checked,
+                    ..arrival
+                },
+            )
+        {
+            frame.advance(FRAME_HEADER_LEN);
+            frame.set_len(ip.len());
+            frame.set_cookie(if ip.is_fragment { FRAGMENT } else { WHOLE });
+            self.inbox.push(frame);
+        }
+    }
+
+    /// Whether a whole packet is for smoltcp. If not, it has been used or counted.
+    #[inline]
+    fn admit(&mut self, ip: Layout, packet: &mut [u8], arrival: Arrival) -> bool {
+        if !arrival.is_checked && !ip.payload_is_intact(packet) {
+            self.counters.rx_drop_checksum += 1;
+            return false;
+        }
+        if let Some((udp, message)) = ip.udp(packet) {
+            if udp.destination_port == dhcp::CLIENT_PORT && ip.is_ipv4 && self.dhcp.is_some() {
+                self.on_dhcp(message);
+                return false;
+            }
+        } else if nd::is_message(ip, packet) {
+            self.on_discovery(ip, packet, arrival.lid);
+            return false;
+        } else if mss::is_syn(ip, packet)
+            && let Some(source) = ip.source(packet)
+        {
+            mss::clamp(ip, packet, self.mtu_towards(source));
+        }
+        true
+    }
+
+    /// A packet to one of our own addresses never reaches the card.
+    pub(crate) fn loop_back(&mut self, mut frame: Buffer<'m>) {
+        self.counters.tx_loopback += 1;
+        frame.advance(FRAME_HEADER_LEN);
+        frame.set_cookie(WHOLE);
+        self.inbox.push(frame);
+    }
+
+    /// The next packet for smoltcp. Fragments are joined only here, so that finished packets
+    /// never queue up in the few reassembly buffers.
+    #[inline]
+    pub(crate) fn next_packet(&mut self) -> Option<Buffer<'m>> {
+        loop {
+            let packet = self.inbox.pop()?;
+            if packet.cookie() == WHOLE {
+                return Some(packet);
+            }
+            if let Some(packet) = self.reassemble(&packet) {
+                return Some(packet);
+            }
+        }
+    }
+
+    fn reassemble(&mut self, fragment: &[u8]) -> Option<Buffer<'m>> {
+        let ip = Layout::parse(fragment)?;
+        let mut packet = self
+            .reassembly
+            .add(ip, fragment, self.now, &mut self.counters)?;
+        self.admit(Layout::parse(&packet)?, &mut packet, Arrival::default())
+            .then_some(packet)
+    }
+}

@@ -1,0 +1,405 @@
+//! The interface itself, and the DPC that drives it.
+
+use ironband_cm::{Management, Subject};
+use ironband_hca::verbs::{self, Event, Owner, QpEvent, Tag, Verbs};
+use ironband_hca::{Arena, BufferPool, BufferQueue, Id, Instant, Platform, Random, Usage};
+
+use crate::connected::Connections;
+use crate::counters::Counters;
+use crate::egress::{Claim, Outbox};
+use crate::ingress::BUSY_PACKETS;
+use crate::link::{Attachment, Carrier};
+use crate::manager::Manager;
+use crate::multicast::Groups;
+use crate::neighbours::Neighbours;
+use crate::queues::{DATAGRAM_QP, Queues, RECEIVE_CQ, SEND_CQ, SHARED_QUEUE};
+use crate::reassembly::Reassembly;
+use crate::wire::ip::PACKET_LEN_MAX;
+use crate::{Addresses, Config, Limits, Mode, SetupError, Status, dhcp};
+
+/// The most notices, and the most timers of each kind, handled in one step.
+const STEP_BUDGET: usize = 64;
+const RANDOM_STREAM: u64 = u64::from_be_bytes(*b"   ipoib");
+
+/// One IPoIB interface. The crate's documentation gives the order of calls in a round.
+pub struct Ipoib<'m> {
+    pub(crate) verbs: &'m dyn Verbs<'m>,
+    pub(crate) config: Config,
+    pub(crate) now: Instant,
+    pub(crate) random: Random,
+    pub(crate) counters: Counters,
+    pub(crate) manager: Manager<'m>,
+
+    pub(crate) has_card: bool,
+    pub(crate) is_enabled: bool,
+    pub(crate) is_stopping: bool,
+    /// Something has happened that the stages of bring-up may depend on.
+    pub(crate) link_changed: bool,
+    pub(crate) generation: u32,
+    pub(crate) attachment: Result<Attachment, Status>,
+    pub(crate) queues: Queues<'m>,
+    pub(crate) queue_error: Option<ironband_cm::Error>,
+    pub(crate) rebuild_at: Option<Instant>,
+    pub(crate) carrier: Option<Carrier>,
+    pub(crate) announce_at: Option<Instant>,
+    pub(crate) addresses: Addresses,
+    pub(crate) dhcp: Option<dhcp::Client>,
+
+    pub(crate) neighbours: Neighbours<'m>,
+    pub(crate) groups: Groups<'m>,
+    pub(crate) connections: Connections<'m>,
+    /// Packets for smoltcp, and fragments of them.
+    pub(crate) inbox: BufferQueue<'m>,
+    pub(crate) reassembly: Reassembly<'m>,
+    pub(crate) outbox: Outbox<'m>,
+
+    /// A budget ran out, or work turned up after the step.
+    pub(crate) has_work: bool,
+    /// The receive CQ is not armed, so nothing will tell us of its next entry.
+    pub(crate) must_poll: bool,
+    /// Packets received in this round.
+    received: usize,
+    /// smoltcp was refused a token in this round.
+    pub(crate) wants_room: bool,
+    pub(crate) is_send_armed: bool,
+}
+
+impl<'m> Ipoib<'m> {
+    /// Sets aside all the memory that the interface will use. It comes up by itself after
+    /// [`Event::DeviceUp`].
+    pub fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        verbs: &'m dyn Verbs<'m>,
+        limits: &Limits,
+        config: Config,
+    ) -> Result<Self, SetupError> {
+        limits.check(&config)?;
+        let mut random = Random::new(platform.seed(), RANDOM_STREAM);
+        let slots = limits.reassembly_slots;
+        let slots = BufferPool::new(
+            arena,
+            platform,
+            "IPoIB reassembly buffers",
+            slots,
+            PACKET_LEN_MAX,
+        )?;
+        let connections = if config.mode == Mode::Connected {
+            limits.connections
+        } else {
+            0
+        };
+        let Config {
+            ipv4,
+            ipv6,
+            gateway,
+            gateway6,
+            ..
+        } = config;
+        Ok(Self {
+            verbs,
+            config,
+            now: Instant::ZERO,
+            counters: Counters::default(),
+            manager: Manager::new(arena, limits)?,
+            has_card: false,
+            is_enabled: true,
+            is_stopping: false,
+            link_changed: false,
+            generation: 0,
+            attachment: Err(Status::NoCard),
+            queues: Queues::new(arena, platform, verbs, limits, &config)?,
+            queue_error: None,
+            rebuild_at: None,
+            carrier: None,
+            announce_at: None,
+            addresses: Addresses {
+                ipv4,
+                link_local: None,
+                ipv6,
+                gateway,
+                gateway6,
+            },
+            dhcp: None,
+            neighbours: Neighbours::new(arena, limits.neighbours)?,
+            groups: Groups::new(arena, limits.groups)?,
+            connections: Connections::new(arena, connections)?,
+            inbox: BufferQueue::new(),
+            reassembly: Reassembly::new(arena, slots)?,
+            outbox: Outbox::new(arena, platform, limits, random.next_u32() as u16)?,
+            random,
+            has_work: false,
+            must_poll: false,
+            received: 0,
+            wants_room: false,
+            is_send_armed: false,
+        })
+    }
+
+    /// Takes any event of the driver's, and ignores those of other layers.
+    #[inline]
+    pub fn on_event(&mut self, event: &Event, now: Instant) {
+        self.now = now;
+        match *event {
+            Event::Completions(Tag {
+                owner: Owner::Ipoib,
+                token: RECEIVE_CQ,
+            }) => self.must_poll = true,
+            Event::Completions(Tag {
+                owner: Owner::Ipoib,
+                token: SEND_CQ,
+            }) => self.is_send_armed = false,
+            Event::Completions(_) => {}
+            _ => self.on_rare_event(event),
+        }
+    }
+
+    fn on_rare_event(&mut self, event: &Event) {
+        const OURS: Owner = Owner::Ipoib;
+        match *event {
+            Event::DeviceUp => {
+                (self.has_card, self.link_changed) = (true, true);
+                if !self.is_enabled {
+                    self.set_enabled(false);
+                }
+            }
+            Event::DeviceLost(_) => {
+                self.close_queues();
+                self.queues.forget();
+                self.set_attachment(Err(Status::NoCard));
+                (self.has_card, self.queue_error, self.rebuild_at) = (false, None, None);
+            }
+            Event::PortChanged { port, changes } => {
+                self.link_changed = true;
+                let is_ours = self.attachment.is_ok_and(|ours| ours.port == port);
+                if is_ours && (changes.state || changes.sm || changes.reregister) {
+                    self.doubt_paths();
+                }
+            }
+            Event::Qp(
+                Tag {
+                    owner: OURS,
+                    token: DATAGRAM_QP,
+                },
+                event,
+            ) if self.queues.open.is_some() => {
+                self.on_datagram_qp_event(event);
+            }
+            Event::QueueFailed(Tag { owner: OURS, .. }) if self.queues.open.is_some() => {
+                self.fail_queues(verbs::Error::WrongState);
+            }
+            Event::Closed(Tag {
+                owner: OURS,
+                token: token @ DATAGRAM_QP..=SHARED_QUEUE,
+            }) => {
+                self.queues.on_closed(token);
+                self.link_changed = true;
+            }
+            _ => {}
+        }
+    }
+
+    fn on_datagram_qp_event(&mut self, event: QpEvent) {
+        match event {
+            QpEvent::Settled(Ok(())) => {
+                (self.queues.is_running, self.must_poll) = (true, true);
+                self.queues.refill();
+                self.wake_broadcast();
+            }
+            QpEvent::Settled(Err(error)) => self.fail_queues(error),
+            QpEvent::Failed => self.fail_queues(verbs::Error::WrongState),
+            QpEvent::Attached { group, result } => _ = self.on_attached(group, result),
+            _ => {}
+        }
+    }
+
+    /// The DPC: takes completions, notices and timers, each within a budget. True if it should run
+    /// again at once, because work is left over or `cm` has been given some.
+    #[inline]
+    pub fn step(&mut self, now: Instant, cm: &mut Management<'m>) -> bool {
+        (self.now, self.has_work) = (now, false);
+        if self.expects_completion() {
+            self.poll_sends();
+        }
+        if self.must_poll {
+            self.received += self.poll_receives();
+        }
+        let notice = self.manager.next_notice(cm);
+        if notice.is_some() || self.has_chores() || self.next_timer() <= now {
+            self.run_control(notice, cm);
+        }
+        if self.outbox.is_backlogged() {
+            self.drain_backlog();
+        }
+        self.has_work
+    }
+
+    #[inline(never)]
+    fn run_control(&mut self, first: Option<ironband_cm::Notice>, cm: &mut Management<'m>) {
+        self.has_work = true;
+        if let Some(notice) = first {
+            self.on_notice(notice, cm);
+        }
+        for _ in 1..STEP_BUDGET {
+            self.manager.close_spent(cm);
+            let Some(notice) = self.manager.next_notice(cm) else {
+                break;
+            };
+            self.on_notice(notice, cm);
+        }
+        let now = self.now;
+        self.link_changed |= self.rebuild_at.take_if(|due| *due <= now).is_some();
+        if self.link_changed {
+            self.review_link(cm);
+        }
+        self.run_timers(cm);
+        self.manager.close_spent(cm);
+    }
+
+    fn on_notice(&mut self, notice: ironband_cm::Notice, cm: &mut Management<'m>) {
+        let token = notice.token;
+        match notice.subject {
+            Subject::Path(_) => _ = self.on_path_notice(Id::from_bits(token), cm),
+            Subject::Membership(_) => _ = self.on_membership_notice(Id::from_bits(token), cm),
+            Subject::Connection(_) => _ = self.on_connection_notice(Id::from_bits(token), cm),
+            Subject::Listener(listener) => self.on_requests(listener, cm),
+            _ => {}
+        }
+    }
+
+    fn run_timers(&mut self, cm: &mut Management<'m>) {
+        let now = self.now;
+        if self.announce_at.take_if(|due| *due <= now).is_some() {
+            self.announce();
+        }
+        if self.dhcp_deadline().is_some_and(|due| due <= now) {
+            self.run_dhcp();
+        }
+        if self.reassembly.deadline().is_some_and(|due| due <= now) {
+            self.reassembly.expire(now, &mut self.counters);
+        }
+        for _ in 0..STEP_BUDGET {
+            if let Some(id) = self.groups.table.timers.pop_due(now) {
+                self.tend_group(id, cm);
+            } else if let Some(id) = self.neighbours.table.timers.pop_due(now) {
+                self.tend_neighbour(id, cm);
+            } else if let Some(id) = self.connections.table.timers.pop_due(now) {
+                self.tend_connection(id);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// Ends a round: posts what was sent in it with one doorbell, returns the receive buffers
+    /// that were read, and asks for an interrupt unless traffic is heavy. Read
+    /// [`Self::deadline`] afterwards.
+    #[inline]
+    pub fn flush(&mut self) {
+        let Some(open) = self.queues.open.as_ref().filter(|_| self.queues.is_running) else {
+            return;
+        };
+        let (send_cq, receive_cq) = (open.send_cq, open.receive_cq);
+        if let Err(failure) = self.queues.sender.post(open) {
+            self.counters.tx_drop_error += 1;
+            return self.fail_queues(failure.error);
+        }
+        self.queues.refill();
+        let is_held_up = self.outbox.is_backlogged() || self.connections.congested > 0;
+        if core::mem::take(&mut self.wants_room) || is_held_up {
+            self.await_room(send_cq);
+        }
+        if core::mem::take(&mut self.received) >= BUSY_PACKETS {
+            self.has_work = true;
+        } else if self.must_poll {
+            // Arming comes after the doorbell, so that it does not delay a reply.
+            self.must_poll = self.verbs.arm_cq(receive_cq).is_ok() && self.poll_receives() > 0;
+            self.has_work |= self.must_poll;
+        }
+    }
+
+    /// Makes sure that a round follows once there is room to send.
+    fn await_room(&mut self, send_cq: Id<verbs::Cq>) {
+        if !self.expects_completion() {
+            // The room, if any, came from a frame that was copied into its request.
+            self.has_work |= self.outbox.can_grant(Claim::Socket);
+        } else if !self.is_send_armed {
+            self.is_send_armed = self.verbs.arm_cq(send_cq).is_ok();
+            self.has_work |= self.is_send_armed;
+        }
+    }
+
+    #[inline]
+    fn expects_completion(&self) -> bool {
+        self.queues.sender.expects_completion() || self.connections.in_flight > 0
+    }
+
+    #[inline]
+    fn has_chores(&self) -> bool {
+        self.link_changed || self.manager.has_spent()
+    }
+
+    #[inline]
+    fn next_timer(&self) -> Instant {
+        let timers = [
+            self.neighbours.table.timers.earliest(),
+            self.groups.table.timers.earliest(),
+            self.connections.table.timers.earliest(),
+            self.reassembly.deadline(),
+            self.dhcp_deadline(),
+            self.announce_at,
+            self.rebuild_at,
+        ];
+        timers
+            .into_iter()
+            .fold(NEVER, |first, due| due.map_or(first, |due| first.min(due)))
+    }
+
+    /// When the next round is due. It is in the past while there is work to do.
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        let is_readable = !self.inbox.is_empty() && self.outbox.can_grant(Claim::Reply);
+        if self.has_work || self.has_chores() || is_readable {
+            return Some(Instant::ZERO);
+        }
+        Some(self.next_timer()).filter(|&due| due != NEVER)
+    }
+
+    /// The addresses that smoltcp's interface should have.
+    pub fn addresses(&self) -> Addresses {
+        self.addresses
+    }
+
+    /// Changes whenever [`Self::addresses`], [`Self::link`] or [`Self::status`] may have.
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    /// Reports every pool.
+    pub fn census(&self, each: &mut dyn FnMut(Usage)) {
+        each(self.neighbours.table.pool.usage());
+        each(self.groups.table.pool.usage());
+        each(self.connections.usage());
+        self.queues.census(each);
+        self.outbox.census(each);
+        each(self.reassembly.usage());
+    }
+
+    /// Reports every counter.
+    pub fn counters(&self, each: &mut dyn FnMut(&'static str, u64)) {
+        self.counters.report(each);
+    }
+
+    /// Closes everything, from any state and for good. Keep stepping until [`Self::is_idle`].
+    pub fn shutdown(&mut self) {
+        (self.is_stopping, self.link_changed) = (true, true);
+    }
+
+    /// Whether the interface holds nothing of the card's or of the management layer's.
+    pub fn is_idle(&self) -> bool {
+        self.attachment.is_err() && self.queues.is_closed() && self.manager.is_closed()
+    }
+}
+
+const NEVER: Instant = Instant::from_micros(u64::MAX);

@@ -1,0 +1,347 @@
+//! The neighbour cache: from an IP address to a link address, a path and an address handle.
+//!
+//! An entry keeps sending by what it knows while it asks again, so a change of subnet manager
+//! loses no packet to a known peer.
+
+mod report;
+mod upkeep;
+
+use core::net::IpAddr;
+
+use ironband_cm::{Path, PathLookup};
+use ironband_hca::ib::Lid;
+use ironband_hca::{Arena, BufferQueue, Duration, Handle, Id, Instant, Map, OutOfMemory};
+
+use crate::addresses::NextHop;
+use crate::connected::Dial;
+use crate::egress::{Hop, Lane, discard};
+use crate::manager::Spent;
+use crate::queues::Route;
+use crate::rate::RateLimit;
+use crate::table::Table;
+use crate::wire::address::LinkAddress;
+use crate::{Ipoib, Mode};
+pub use report::{NeighbourInfo, NeighbourState, Resolution};
+
+/// How long an answer is trusted. It bounds the recovery from a peer's unannounced reboot or move.
+const REACHABLE_FOR: Duration = Duration::from_secs(10);
+/// An entry used this recently is not evicted for a stranger.
+const ACTIVE_FOR: Duration = Duration::from_secs(30);
+/// One neighbour's solicitations are answered no more often than this.
+const ANSWER_INTERVAL: Duration = Duration::from_millis(10);
+const STRANGER_INTERVAL: Duration = Duration::from_millis(1);
+
+pub(crate) enum NeighbourKind {}
+type NeighbourId = Id<NeighbourKind>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reach {
+    /// Once `until` has passed, the next packet starts a probe.
+    Confirmed {
+        until: Instant,
+    },
+    Probing {
+        sent: u8,
+        due: Instant,
+    },
+    /// Remembered for a moment, so that whoever asked learns of it.
+    Failed {
+        until: Instant,
+    },
+}
+
+impl Reach {
+    const UNKNOWN: Self = Self::Probing {
+        sent: 0,
+        due: Instant::ZERO,
+    };
+}
+
+enum Lookup {
+    /// The path is current, or there is no link address to ask about.
+    Idle,
+    Due(Instant),
+    Asked(Handle<PathLookup>),
+    /// The path is missing or in doubt. The next use asks again, but not before `until`.
+    Wanting {
+        until: Instant,
+    },
+}
+
+pub(crate) struct Neighbour<'m> {
+    ip: IpAddr,
+    pub(crate) address: Option<LinkAddress>,
+    reach: Reach,
+    lookup: Lookup,
+    pub(crate) path: Option<Path>,
+    route: Option<Route>,
+    pub(crate) waiting: BufferQueue<'m>,
+    pub(crate) dial: Dial,
+    /// Until when it counts as active. Only our own packets extend this.
+    active_until: Instant,
+    answer_from: Instant,
+}
+
+pub(crate) struct Neighbours<'m> {
+    pub(crate) table: Table<'m, Neighbour<'m>, NeighbourKind>,
+    by_ip: Map<'m, IpAddr, NeighbourId>,
+    strangers: RateLimit,
+}
+
+impl<'m> Neighbours<'m> {
+    pub(crate) fn new(arena: &mut Arena<'m>, capacity: usize) -> Result<Self, OutOfMemory> {
+        const NAME: &str = "IPoIB neighbours";
+        Ok(Self {
+            table: Table::new(arena, NAME, capacity)?,
+            by_ip: Map::new(arena, NAME, capacity)?,
+            strangers: RateLimit::new(STRANGER_INTERVAL, capacity as u64),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: NeighbourId) -> Option<&mut Neighbour<'m>> {
+        self.table.pool.get_mut(id)
+    }
+
+    fn find(&self, ip: IpAddr) -> Option<&Neighbour<'m>> {
+        self.table.pool.get(*self.by_ip.get(&ip)?)
+    }
+
+    pub(crate) fn address_of(&self, ip: IpAddr) -> Option<LinkAddress> {
+        self.find(ip)?.address
+    }
+
+    pub(crate) fn waiting(&mut self, id: NeighbourId) -> Option<&mut BufferQueue<'m>> {
+        Some(&mut self.get_mut(id)?.waiting)
+    }
+
+    #[inline]
+    pub(crate) fn route(&mut self, id: NeighbourId) -> Option<&mut Route> {
+        self.get_mut(id)?.route.as_mut()
+    }
+}
+
+impl Ipoib<'_> {
+    /// The entry for a neighbour that we are about to send to. It is made or checked as needed.
+    #[inline]
+    pub(crate) fn use_neighbour(&mut self, ip: IpAddr) -> Option<NeighbourId> {
+        let now = self.now;
+        let id = match self.neighbours.by_ip.get(&ip) {
+            Some(&id) => id,
+            None => self.add_neighbour(ip, false)?,
+        };
+        let neighbour = self.neighbours.get_mut(id)?;
+        neighbour.active_until = now + ACTIVE_FOR;
+        match neighbour.reach {
+            Reach::Confirmed { until } if now < until => {}
+            Reach::Probing { .. } => {}
+            Reach::Confirmed { .. } | Reach::Failed { .. } => {
+                neighbour.reach = Reach::UNKNOWN;
+                self.neighbours.table.wake(id);
+            }
+        }
+        Some(id)
+    }
+
+    #[cold]
+    fn add_neighbour(&mut self, ip: IpAddr, is_stranger: bool) -> Option<NeighbourId> {
+        let (now, table) = (self.now, &mut self.neighbours.table);
+        if table.pool.vacant().is_err() {
+            let victim = table.victim(|entry| {
+                Some(entry.active_until).filter(|&until| !is_stranger || until <= now)
+            })?;
+            self.remove_neighbour(victim);
+            self.counters.neighbours_evicted += 1;
+        }
+        let neighbour = Neighbour {
+            ip,
+            address: None,
+            reach: Reach::UNKNOWN,
+            lookup: Lookup::Idle,
+            path: None,
+            route: None,
+            waiting: BufferQueue::new(),
+            dial: Dial::default(),
+            active_until: Instant::ZERO,
+            answer_from: Instant::ZERO,
+        };
+        let id = self.neighbours.table.pool.insert(neighbour).ok()?;
+        self.neighbours.by_ip.insert(ip, id).ok()?;
+        self.neighbours.table.wake(id);
+        Some(id)
+    }
+
+    fn remove_neighbour(&mut self, id: NeighbourId) {
+        self.forget_path(id);
+        if let Some(mut neighbour) = self.neighbours.table.remove(id) {
+            self.neighbours.by_ip.remove(&neighbour.ip);
+            self.counters.tx_drop_unresolved += discard(&mut neighbour.waiting);
+        }
+    }
+
+    pub(crate) fn clear_neighbours(&mut self) {
+        for index in 0..self.neighbours.table.pool.capacity() {
+            if let Some(id) = self.neighbours.table.pool.id_at(index) {
+                self.remove_neighbour(id);
+            }
+        }
+    }
+
+    /// Paths may have changed: each is asked for again when it is next used.
+    pub(crate) fn doubt_paths(&mut self) {
+        for (_, neighbour) in self.neighbours.table.pool.iter_mut() {
+            if matches!(neighbour.lookup, Lookup::Idle) && neighbour.path.is_some() {
+                neighbour.lookup = Lookup::Wanting {
+                    until: Instant::ZERO,
+                };
+            }
+        }
+    }
+
+    fn set_lookup(&mut self, id: NeighbourId, lookup: Lookup) {
+        let Some(neighbour) = self.neighbours.get_mut(id) else {
+            return;
+        };
+        if let Lookup::Asked(old) = core::mem::replace(&mut neighbour.lookup, lookup) {
+            self.manager.spend(Some(Spent::Lookup(old)));
+        }
+        self.neighbours.table.wake(id);
+    }
+
+    /// Asks for the path again if it is wanting, now that there is a use for it.
+    fn refresh_path(&mut self, id: NeighbourId) {
+        if let Some(&mut Neighbour {
+            lookup: Lookup::Wanting { until },
+            ..
+        }) = self.neighbours.get_mut(id)
+        {
+            self.set_lookup(id, Lookup::Due(until));
+        }
+    }
+
+    /// Drops the address handle and the connection, which depend on the link address and path.
+    fn forget_route(&mut self, id: NeighbourId) {
+        let Some(neighbour) = self.neighbours.get_mut(id) else {
+            return;
+        };
+        let dial = core::mem::take(&mut neighbour.dial);
+        self.queues.sender.retire(neighbour.route.take());
+        self.hang_up(dial);
+    }
+
+    fn forget_path(&mut self, id: NeighbourId) {
+        self.forget_route(id);
+        self.set_lookup(id, Lookup::Idle);
+        if let Some(neighbour) = self.neighbours.get_mut(id) {
+            neighbour.path = None;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn neighbour_lane(&mut self, id: NeighbourId, is_data: bool) -> Lane {
+        let Some((neighbour, carrier)) = self.neighbours.get_mut(id).zip(self.carrier.as_ref())
+        else {
+            return Lane::Gone;
+        };
+        let (has_route, mtu) = (neighbour.route.is_some(), carrier.datagram_mtu);
+        let connects = self.config.mode == Mode::Connected
+            && is_data
+            && neighbour
+                .address
+                .is_some_and(LinkAddress::accepts_connections);
+        if matches!(neighbour.lookup, Lookup::Wanting { .. }) {
+            self.refresh_path(id);
+        }
+        if !has_route {
+            return Lane::Wait;
+        }
+        connects
+            .then(|| self.connected_lane(id))
+            .flatten()
+            .unwrap_or(Lane::Datagram { mtu })
+    }
+
+    /// The largest packet that reaches `destination` in one piece, as far as is known now.
+    pub fn mtu_towards(&self, destination: IpAddr) -> usize {
+        let datagram_mtu = self
+            .carrier
+            .as_ref()
+            .map_or(0, |carrier| carrier.datagram_mtu);
+        let connected_mtu = match self.addresses.next_hop(destination) {
+            Some(NextHop::Ourselves) => Some(self.config.mtu_max()),
+            Some(NextHop::Neighbour(ip) | NextHop::Gateway(ip)) => self
+                .neighbours
+                .find(ip)
+                .and_then(|neighbour| self.connected_mtu(neighbour)),
+            _ => None,
+        };
+        connected_mtu.unwrap_or(datagram_mtu)
+    }
+
+    /// Whether to spend anything on a solicitation from a node that has no entry.
+    pub(crate) fn admit_stranger(&mut self) -> bool {
+        let allowed = self.neighbours.strangers.allows(self.now);
+        self.counters.rx_drop_solicitation_rate += u64::from(!allowed);
+        allowed
+    }
+
+    /// Learns from a solicitation for our address. Returns whom to answer, unless the sender asks
+    /// too often or there is no room for it.
+    pub(crate) fn admit_asker(
+        &mut self,
+        ip: IpAddr,
+        address: Option<LinkAddress>,
+        lid: Option<Lid>,
+    ) -> Option<Hop> {
+        let now = self.now;
+        let known = self.neighbours.by_ip.get(&ip).copied();
+        if known.is_none() && !self.admit_stranger() {
+            return None;
+        }
+        let Some(id) = known.or_else(|| self.add_neighbour(ip, true)) else {
+            self.counters.tx_drop_table_full += 1;
+            return None;
+        };
+        let neighbour = self.neighbours.get_mut(id)?;
+        if now < neighbour.answer_from {
+            self.counters.rx_drop_solicitation_rate += 1;
+            return None;
+        }
+        neighbour.answer_from = now + ANSWER_INTERVAL;
+        if let Some(address) = address {
+            self.confirm(id, address, lid);
+        }
+        Some(Hop::Neighbour(id))
+    }
+
+    /// Learns from an answer or an announcement, if it is about a neighbour that has an entry.
+    pub(crate) fn overhear(&mut self, ip: IpAddr, address: LinkAddress, lid: Option<Lid>) {
+        if let Some(&id) = self.neighbours.by_ip.get(&ip) {
+            self.confirm(id, address, lid);
+        }
+    }
+
+    /// The neighbour has just spoken, from `address` and `lid`.
+    fn confirm(&mut self, id: NeighbourId, address: LinkAddress, lid: Option<Lid>) {
+        let until = self.now + self.random.jitter(REACHABLE_FOR);
+        let Some(neighbour) = self.neighbours.get_mut(id) else {
+            return;
+        };
+        neighbour.reach = Reach::Confirmed { until };
+        let old = neighbour.address.replace(address);
+        let has_moved = matches!(neighbour.lookup, Lookup::Idle)
+            && neighbour
+                .path
+                .zip(lid)
+                .is_some_and(|(path, lid)| path.dlid != lid);
+        if old.map(LinkAddress::gid) != Some(address.gid()) || (has_moved && old != Some(address)) {
+            self.forget_path(id);
+            self.set_lookup(id, Lookup::Due(self.now));
+        } else if has_moved {
+            self.set_lookup(id, Lookup::Due(self.now));
+        } else if old != Some(address) {
+            self.forget_route(id);
+        }
+        self.neighbours.table.wake(id);
+    }
+}

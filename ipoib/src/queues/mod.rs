@@ -1,0 +1,249 @@
+//! The card's objects that carry the interface: a datagram QP, two CQs and, in connected mode, a
+//! shared receive queue. They are made together once the broadcast group's keys are known, and
+//! closed together.
+
+mod send;
+
+use heapless::vec::VecView;
+use ironband_hca::ib::{GRH_LEN, Gid, Lid, Mtu, Port, Qkey, Qpn};
+use ironband_hca::verbs::{
+    Access, Completion, Cq, Error, Owner, Pd, Qp, QpKind, QpSpec, ReceiveQueue, ReceiveSide, Srq,
+    Tag, Transition, Verbs,
+};
+use ironband_hca::{Arena, BufferPool, BufferQueue, Handle, Id, OutOfMemory, Platform, Usage};
+
+use crate::needs::Depths;
+use crate::wire::FRAME_HEADER_LEN;
+use crate::{Config, Limits};
+pub(crate) use send::{INLINE_LEN, Route, Sender};
+
+/// The tokens of the objects here. A connection's token is an id, which is never this small.
+pub(crate) const DATAGRAM_QP: u64 = 1;
+pub(crate) const SEND_CQ: u64 = 2;
+pub(crate) const RECEIVE_CQ: u64 = 3;
+pub(crate) const SHARED_QUEUE: u64 = 4;
+
+/// The longest frame that a datagram holds.
+pub(crate) const DATAGRAM_LEN_MAX: usize = Mtu::B4096.bytes();
+
+pub(crate) const fn tag(token: u64) -> Tag {
+    Tag {
+        owner: Owner::Ipoib,
+        token,
+    }
+}
+
+/// What a datagram QP is bound to for life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Binding {
+    pub(crate) port: Port,
+    pub(crate) pkey_index: u16,
+    pub(crate) qkey: Qkey,
+}
+
+/// The ids of a complete set of objects.
+#[derive(Clone, Copy)]
+pub(crate) struct Open {
+    pub(crate) binding: Binding,
+    pub(crate) pd: Id<Pd>,
+    pub(crate) send_cq: Id<Cq>,
+    pub(crate) receive_cq: Id<Cq>,
+    pub(crate) shared: Option<Id<Srq>>,
+    pub(crate) qp: Id<Qp>,
+    pub(crate) qpn: Qpn,
+    pub(crate) inline_len: usize,
+    pub(crate) checksum_offload: bool,
+}
+
+#[derive(Default)]
+struct Handles {
+    pd: Option<Handle<Pd>>,
+    send_cq: Option<Handle<Cq>>,
+    receive_cq: Option<Handle<Cq>>,
+    shared: Option<Handle<Srq>>,
+    qp: Option<Handle<Qp>>,
+}
+
+pub(crate) struct Queues<'m> {
+    verbs: &'m dyn Verbs<'m>,
+    handles: Handles,
+    pub(crate) open: Option<Open>,
+    /// The QP is ready to send.
+    pub(crate) is_running: bool,
+    /// Objects whose `Closed` event has yet to come.
+    closing: usize,
+    /// Each pool is as large as its queue, so a buffer that is free belongs on the queue.
+    datagram_buffers: &'m BufferPool<'m>,
+    connected_buffers: &'m BufferPool<'m>,
+    depths: Depths,
+    pub(crate) sender: Sender<'m>,
+}
+
+impl<'m> Queues<'m> {
+    pub(crate) fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        verbs: &'m dyn Verbs<'m>,
+        limits: &Limits,
+        config: &Config,
+    ) -> Result<Self, OutOfMemory> {
+        let sender = Sender::new(arena, verbs, limits.send_depth)?;
+        let mut pool = |name, count, len| BufferPool::new(arena, platform, name, count, len);
+        let depths = limits.depths(config);
+        Ok(Self {
+            verbs,
+            handles: Handles::default(),
+            open: None,
+            is_running: false,
+            closing: 0,
+            datagram_buffers: pool(
+                "IPoIB receive buffers",
+                limits.receive_depth,
+                GRH_LEN + DATAGRAM_LEN_MAX,
+            )?,
+            connected_buffers: pool(
+                "IPoIB connected receive buffers",
+                depths.shared_receives as usize,
+                FRAME_HEADER_LEN + config.mtu_max(),
+            )?,
+            depths,
+            sender,
+        })
+    }
+
+    /// Makes the objects and starts the QP. After an error, call [`Self::close`].
+    pub(crate) fn start(&mut self, binding: Binding) -> Result<(), Error> {
+        let (verbs, handles, depths) = (self.verbs, &mut self.handles, self.depths);
+        let pd = handles.pd.insert(verbs.create_pd()?).id();
+        let send_cq = verbs.create_cq(depths.send_cq, tag(SEND_CQ))?;
+        let send_cq = handles.send_cq.insert(send_cq).id();
+        let receive_cq = verbs.create_cq(depths.receive_cq, tag(RECEIVE_CQ))?;
+        let receive_cq = handles.receive_cq.insert(receive_cq).id();
+        if depths.shared_receives > 0 {
+            handles.shared =
+                Some(verbs.create_srq(pd, depths.shared_receives, 1, tag(SHARED_QUEUE))?);
+        }
+        let (qp, grant) = verbs.create_qp(&QpSpec {
+            kind: QpKind::Ipoib,
+            port: binding.port,
+            pd,
+            send_cq,
+            receive_cq,
+            send_depth: depths.sends,
+            send_segments: 1,
+            inline_len: INLINE_LEN as u16,
+            receive: ReceiveSide::Own {
+                depth: depths.receives,
+                segments: 1,
+            },
+            tag: tag(DATAGRAM_QP),
+        })?;
+        let qp = handles.qp.insert(qp).id();
+        let Binding {
+            pkey_index, qkey, ..
+        } = binding;
+        verbs.modify_qp(
+            qp,
+            &Transition::Init {
+                pkey_index,
+                qkey,
+                access: Access::NONE,
+            },
+        )?;
+        verbs.modify_qp(qp, &Transition::ReadyToReceive(None))?;
+        verbs.modify_qp(qp, &Transition::ReadyToSend(None))?;
+        self.open = Some(Open {
+            binding,
+            pd,
+            send_cq,
+            receive_cq,
+            shared: handles.shared.as_ref().map(Handle::id),
+            qp,
+            qpn: grant.qpn,
+            inline_len: grant.inline_len.into(),
+            checksum_offload: verbs.info().is_some_and(|info| info.checksum_offload),
+        });
+        Ok(())
+    }
+
+    /// Closes whatever is open. The driver empties the CQs and returns every buffer to its pool,
+    /// however many completions our poll budget had left there.
+    pub(crate) fn close(&mut self) {
+        let (verbs, handles) = (self.verbs, core::mem::take(&mut self.handles));
+        (self.open, self.is_running) = (None, false);
+        self.sender.discard_batch();
+        let closes = [
+            handles.qp.map(|qp| verbs.close_qp(qp)),
+            handles.shared.map(|shared| verbs.close_srq(shared)),
+            handles.receive_cq.map(|cq| verbs.close_cq(cq)),
+            handles.send_cq.map(|cq| verbs.close_cq(cq)),
+        ];
+        self.closing += closes.iter().flatten().count();
+        if let Some(pd) = handles.pd {
+            verbs.close_pd(pd);
+        }
+    }
+
+    pub(crate) fn on_closed(&mut self, token: u64) {
+        self.closing = self.closing.saturating_sub(1);
+        if token == DATAGRAM_QP {
+            self.sender.complete_all();
+        }
+    }
+
+    /// The card is gone, and no event will come for what was open or closing.
+    pub(crate) fn forget(&mut self) {
+        self.close();
+        self.closing = 0;
+        self.sender.complete_all();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.open.is_none() && self.closing == 0
+    }
+
+    pub(crate) fn attach(&self, group: Gid, lid: Lid) -> Result<(), Error> {
+        self.verbs
+            .attach(self.open.ok_or(Error::Stale)?.qp, group, lid)
+    }
+
+    pub(crate) fn detach(&self, group: Gid, lid: Lid) {
+        if let Some(open) = &self.open {
+            self.verbs.detach(open.qp, group, lid);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll(&self, cq: Id<Cq>, into: &mut VecView<Completion<'m>>) {
+        // A CQ that fails says so with an event.
+        let _ = self.verbs.poll_cq(cq, into);
+    }
+
+    /// Posts every free receive buffer.
+    #[inline]
+    pub(crate) fn refill(&self) {
+        let Some(open) = &self.open else { return };
+        self.refill_one(ReceiveQueue::Qp(open.qp), self.datagram_buffers);
+        if let Some(shared) = open.shared {
+            self.refill_one(ReceiveQueue::Shared(shared), self.connected_buffers);
+        }
+    }
+
+    #[inline]
+    fn refill_one(&self, queue: ReceiveQueue, pool: &BufferPool<'m>) {
+        if pool.available() == 0 {
+            return;
+        }
+        let mut buffers = BufferQueue::new();
+        while let Ok(buffer) = pool.take() {
+            buffers.push(buffer);
+        }
+        // What is refused returns to the pool, and is offered again in the next round.
+        let _ = self.verbs.post_receive(queue, &mut buffers);
+    }
+
+    pub(crate) fn census(&self, each: &mut dyn FnMut(Usage)) {
+        each(self.datagram_buffers.usage());
+        each(self.connected_buffers.usage());
+    }
+}
