@@ -1,8 +1,42 @@
 //! An InfiniBand node: its client API, console and applications.
+//!
+//! An application starts from a [`Node`], opens a [`Client`], and through that opens
+//! [`Connection`]s, [`Listener`]s, [`Region`]s, [`DatagramEndpoint`]s, [`MadAgent`]s and sockets.
+//! A port to another machine implements [`Machine`] and [`Platform`], and polls a [`Runner`].
 
 #![no_std]
 #![forbid(unsafe_code)]
 
-mod machine;
+#[cfg(test)]
+extern crate std;
 
+mod apps;
+mod client;
+mod console;
+mod limits;
+mod machine;
+pub mod net;
+mod node;
+mod runner;
+mod stack;
+
+pub use client::{
+    Client, Connection, Datagram, DatagramEndpoint, Destination, Error, Failed, Listener, MadAgent,
+    Message, Options, Region, Request, WorkQueue,
+};
+pub use embassy_futures::{join, select};
+pub use heapless;
+pub use ironband_cm::{
+    MadAddress, MadHeader, Parameters, Path, RejectReason, Retry, SaTable, ServiceId,
+};
+pub use ironband_hca::verbs::{
+    Access, Completion, Done, Operation, Payload, PostError, RegionKey, Remote,
+    Send as SendRequest, SendFlags, Status,
+};
+pub use ironband_hca::{
+    Arena, Buffer, BufferQueue, Duration, Instant, Platform, PoolFull, Task, TimedOut, Usage, ib,
+};
+pub use limits::{Buffers, Limits};
 pub use machine::{Ending, Machine};
+pub use node::Node;
+pub use runner::{Boot, Runner, StartError};

@@ -4,6 +4,7 @@ mod datagrams;
 mod latency;
 mod pattern;
 pub(crate) mod probe;
+pub(crate) mod rping;
 pub(crate) mod stream;
 mod sweep;
 pub(crate) mod tally;

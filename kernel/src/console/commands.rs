@@ -13,7 +13,7 @@ use super::reason::Reason;
 use super::{Console, reports};
 use crate::apps::tally::Tally;
 use crate::apps::{self, span};
-use crate::node::Stack;
+use crate::stack::Stack;
 use crate::{Ending, net};
 
 impl<'m> Console<'_, 'm> {

@@ -7,7 +7,7 @@ use ironband_hca::verbs::{LinkSpeed, PortInfo, PortState, Verbs};
 use ironband_settings::Place;
 
 use crate::Node;
-use crate::node::Stack;
+use crate::stack::Stack;
 
 pub(super) fn settings_errors(node: Node<'_>) {
     let errors = node.settings_errors();
@@ -124,7 +124,10 @@ fn interface(node: Node<'_>, stack: &Stack<'_>) {
     for address in [addresses.link_local, addresses.ipv6].into_iter().flatten() {
         writeln!(node, "ip6: {address}");
     }
-    if let Some(gateway) = ipoib.gateway() {
+    if let Some(gateway) = addresses.gateway {
+        writeln!(node, "gateway: {gateway}");
+    }
+    if let Some(gateway) = addresses.gateway6 {
         writeln!(node, "gateway: {gateway}");
     }
 }
@@ -140,13 +143,17 @@ pub(super) fn neighbours(node: Node<'_>, stack: &Stack<'_>) {
 }
 
 pub(super) fn connections(node: Node<'_>, stack: &Stack<'_>) {
-    let infiniband = list(node, stack.management.borrow().connections());
+    let mut infiniband = 0;
+    stack.management.borrow().connections(&mut |connection| {
+        writeln!(node, "{connection}");
+        infiniband += 1;
+    });
     let tcp = list(node, stack.net.borrow().connections());
     writeln!(node, "connections: {infiniband} InfiniBand, {tcp} TCP");
 }
 
 pub(super) fn counters(node: Node<'_>, all: bool) {
-    node.counters(&mut |name, value| {
+    node.counters(|name, value| {
         if all || value > 0 {
             writeln!(node, "{name:<40} {value}");
         }
@@ -155,7 +162,7 @@ pub(super) fn counters(node: Node<'_>, all: bool) {
 
 pub(super) fn pools(node: Node<'_>) {
     writeln!(node, "{:<40} {:>8} {:>8}", "pool", "used", "capacity");
-    node.census(&mut |pool| {
+    node.census(|pool| {
         writeln!(
             node,
             "{:<40} {:>8} {:>8}",

@@ -1,0 +1,242 @@
+//! `rping`, as librdmacm's program of that name speaks it.
+//!
+//! In each round the client advertises a source and the server reads it by RDMA; then the client
+//! advertises a sink and the server writes the same text there. The server ends each half with a
+//! send.
+
+use core::cell::Cell;
+use core::fmt::Write;
+use core::net::SocketAddr;
+
+use embassy_futures::select::{Either, select};
+use ironband_hca::ib::Rkey;
+use ironband_hca::verbs::{Access, RegionKey, Remote};
+use ironband_hca::{Buffer, Duration};
+use ironband_settings::Escaped;
+use ironband_settings::command::{Role, Rping};
+
+use crate::{Client, Connection, Failed, Listener, Node, Options, Region, Request};
+
+/// Address, key and length, big-endian.
+const ADVERT_LEN: usize = 16;
+/// The longest that either end waits for the other's next message.
+const SILENCE_MAX: Duration = Duration::from_secs(30);
+/// Without `-C`. A console command has to end.
+const ROUNDS_DEFAULT: u32 = 10;
+const OPTIONS: Options = Options::DEFAULT.with_depths(2, 2);
+/// How much of a region is compared at a time.
+const CHUNK_LEN: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Client(#[from] crate::Error),
+    #[error("the peer sent {0} bytes, which is not an rping message")]
+    NotRping(usize),
+    #[error("the data of round {0} came back changed")]
+    Mismatch(u32),
+}
+
+impl From<Failed<'_>> for Error {
+    fn from(failed: Failed<'_>) -> Self {
+        Self::Client(failed.error)
+    }
+}
+
+/// How the console reaches the server's task.
+#[derive(Default)]
+pub(crate) struct Mailbox<'m> {
+    port: Cell<Option<u16>>,
+    next: Cell<Option<Serve<'m>>>,
+}
+
+/// A port that `rping -s` has opened, on its way to the server's task.
+struct Serve<'m> {
+    client: Client<'m>,
+    listener: Listener<'m>,
+    verbose: bool,
+}
+
+/// Runs a client to its end, or starts the server.
+pub(crate) async fn command(node: Node<'_>, rping: &Rping) -> Result<(), Error> {
+    match rping.role {
+        Role::Client(address) => ping(node, SocketAddr::new(address, rping.port), rping).await,
+        Role::Server if node.rping().port.get() == Some(rping.port) => Ok(()),
+        Role::Server => {
+            let client = node.client()?;
+            let listener = client.listen(rping.port)?;
+            node.rping().port.set(Some(rping.port));
+            node.rping().next.set(Some(Serve {
+                client,
+                listener,
+                verbose: rping.verbose,
+            }));
+            node.task().poll_again();
+            writeln!(node, "rping: listening on port {}", rping.port);
+            Ok(())
+        }
+    }
+}
+
+/// The server's task. It serves one client at a time, on the port that was named last.
+pub(crate) async fn server(node: Node<'_>) {
+    let opened = || node.task().until(|| node.rping().next.take());
+    let mut serve = opened().await;
+    loop {
+        serve = match select(serve_all(node, &serve), opened()).await {
+            Either::First(()) => opened().await,
+            Either::Second(other) => other,
+        };
+    }
+}
+
+async fn serve_all<'m>(node: Node<'m>, serve: &Serve<'m>) {
+    while let Ok(request) = serve.listener.next().await {
+        let mut rounds = 0;
+        match pong(node, serve, request, &mut rounds).await {
+            Ok(()) | Err(Error::Client(crate::Error::Disconnected)) => {
+                writeln!(node, "rping: served {rounds} rounds");
+            }
+            Err(error) => writeln!(node, "rping: after {rounds} rounds: {error}"),
+        }
+    }
+}
+
+async fn pong<'m>(
+    node: Node<'m>,
+    serve: &Serve<'m>,
+    request: Request<'m>,
+    rounds: &mut u32,
+) -> Result<(), Error> {
+    let client = &serve.client;
+    let connection = open(client)?;
+    connection.accept(request, &[]).await?;
+    loop {
+        let (source, len) = next_advert(node, &connection).await?;
+        let mut text = connection
+            .read(client.buffer(len as usize)?, source)
+            .await?;
+        let end = text
+            .iter()
+            .position(|&byte| byte == 0)
+            .unwrap_or(text.len());
+        if serve.verbose {
+            writeln!(node, "server ping data: {}", printable(&text[..end]));
+        }
+        connection.send(client.buffer(ADVERT_LEN)?).await?;
+
+        let (sink, _) = next_advert(node, &connection).await?;
+        text.set_len(text.len().min(end + 1));
+        connection.write(text, sink).await?;
+        *rounds = rounds.saturating_add(1);
+        connection.send(client.buffer(ADVERT_LEN)?).await?;
+    }
+}
+
+async fn ping(node: Node<'_>, server: SocketAddr, rping: &Rping) -> Result<(), Error> {
+    let client = node.client()?;
+    let outcome = ping_rounds(node, &client, server, rping).await;
+    client.close().await;
+    outcome
+}
+
+async fn ping_rounds<'m>(
+    node: Node<'m>,
+    client: &Client<'m>,
+    server: SocketAddr,
+    rping: &Rping,
+) -> Result<(), Error> {
+    let mut text = client.buffer(rping.size as usize)?;
+    let source = client
+        .register(client.buffer(text.len())?, Access::READ)
+        .await?;
+    let sink = client
+        .register(client.buffer(text.len())?, Access::WRITE)
+        .await?;
+    let connection = open(client)?;
+    connection.connect(server, &[]).await?;
+    let rounds = rping.count.unwrap_or(ROUNDS_DEFAULT);
+    for round in 0..rounds {
+        fill(&mut text, round);
+        source.write(0, &text)?;
+        for region in [&source, &sink] {
+            connection.send(advert(client, region.key())?).await?;
+            next_advert(node, &connection).await?;
+        }
+        if !holds(&sink, &text)? {
+            return Err(Error::Mismatch(round));
+        }
+        if rping.verbose {
+            writeln!(node, "ping data: {}", printable(&text[..text.len() - 1]));
+        }
+    }
+    connection.disconnect().await?;
+    writeln!(
+        node,
+        "rping: {rounds} rounds of {} bytes, all intact",
+        rping.size
+    );
+    Ok(())
+}
+
+fn open<'m>(client: &Client<'m>) -> Result<Connection<'m>, Error> {
+    let connection = client.connection(&OPTIONS)?;
+    for _ in 0..OPTIONS.receive_depth {
+        connection.post_receive(client.buffer(ADVERT_LEN)?)?;
+    }
+    Ok(connection)
+}
+
+fn advert<'m>(client: &Client<'m>, key: RegionKey) -> Result<Buffer<'m>, Error> {
+    let mut message = client.buffer(ADVERT_LEN)?;
+    let bits = u128::from(key.address) << 64 | u128::from(key.rkey.0) << 32 | u128::from(key.len);
+    message.copy_from_slice(&bits.to_be_bytes());
+    Ok(message)
+}
+
+/// The server's messages have the same size, and mean only "go on".
+async fn next_advert(node: Node<'_>, connection: &Connection<'_>) -> Result<(Remote, u32), Error> {
+    let message = node.task().timeout(SILENCE_MAX, connection.receive()).await;
+    let buffer = message.map_err(crate::Error::from)??.buffer;
+    let bytes = <[u8; ADVERT_LEN]>::try_from(&*buffer).or(Err(Error::NotRping(buffer.len())))?;
+    connection.post_receive(buffer)?;
+    let bits = u128::from_be_bytes(bytes);
+    let remote = Remote {
+        address: (bits >> 64) as u64,
+        rkey: Rkey((bits >> 32) as u32),
+    };
+    Ok((remote, bits as u32))
+}
+
+/// The round's number, then letters that shift from round to round, then a zero.
+fn fill(text: &mut [u8], round: u32) {
+    let mut prefix = heapless::String::<24>::new();
+    // The longest prefix has 22 bytes.
+    let _ = write!(prefix, "rdma-ping-{round}: ");
+    let alphabet = b'A'..=b'z';
+    let letters = alphabet
+        .clone()
+        .cycle()
+        .skip(round as usize % alphabet.len());
+    for (slot, byte) in text.iter_mut().zip(prefix.bytes().chain(letters)) {
+        *slot = byte;
+    }
+    if let Some(last) = text.last_mut() {
+        *last = 0;
+    }
+}
+
+fn holds(region: &Region<'_>, expected: &[u8]) -> Result<bool, Error> {
+    let mut copy = [0; CHUNK_LEN];
+    for (index, chunk) in expected.chunks(CHUNK_LEN).enumerate() {
+        region.read(index * CHUNK_LEN, &mut copy[..chunk.len()])?;
+        if copy[..chunk.len()] != *chunk {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn printable(text: &[u8]) -> Escaped<'_> {
+    Escaped(text.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
+}

@@ -1,0 +1,255 @@
+//! Reliable connections: messages, RDMA and atomics.
+
+use core::cell::OnceCell;
+use core::net::SocketAddr;
+
+use ironband_cm::{ConnectionStatus, End, LocalQp, Management, Path, ServiceId};
+use ironband_hca::verbs::{Done, Operation, QpKind, Remote};
+use ironband_hca::{Buffer, Id};
+
+use super::listener::{PrivateData, private_data};
+use super::queues::Queues;
+use super::{Client, Error, Failed, Options, Owned, Request, WorkQueue};
+
+const ATOMIC_LEN: usize = size_of::<u64>();
+
+/// One end of a reliable connection. From [`Client::connection`].
+///
+/// Post receives, then [`connect`](Self::connect) or [`accept`](Self::accept), once. Dropping it
+/// disconnects. Sends, reads, writes and atomics from several futures take turns; for many in flight
+/// use [`work_queue`](Self::work_queue). If such a future is dropped, its request is either never
+/// posted or runs to its end, and the buffer goes to its pool.
+pub struct Connection<'m> {
+    // Dropped in this order: the peer is told, then the queues close.
+    cep: OnceCell<Owned<'m, ironband_cm::Connection>>,
+    queues: Queues<'m>,
+    owner: Id<ironband_cm::Client>,
+    options: Options,
+}
+
+/// What a receive brought.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Message<'m> {
+    /// The buffer that was posted, holding the message.
+    pub buffer: Buffer<'m>,
+    pub immediate: Option<u32>,
+    /// For an RDMA write with immediate data: how many bytes it wrote. The buffer is empty.
+    pub written: Option<u32>,
+}
+
+impl<'m> Client<'m> {
+    /// An end that is not connected yet, on the node's port.
+    ///
+    /// # Errors
+    /// [`Error::NotReady`], a full pool, or options beyond the card's limits.
+    pub fn connection(&self, options: &Options) -> Result<Connection<'m>, Error> {
+        let queues = Queues::open(self, QpKind::Reliable, options)?;
+        Ok(Connection {
+            cep: OnceCell::new(),
+            queues,
+            owner: self.owner,
+            options: *options,
+        })
+    }
+}
+
+impl<'m> Connection<'m> {
+    /// Connects to an RDMA-CM listener, with up to 56 bytes of private data.
+    ///
+    /// # Errors
+    /// [`Error::Unreachable`], [`Error::Rejected`] or [`Error::TimedOut`], among others. A
+    /// connection that has sent its request cannot be used for another attempt.
+    pub async fn connect(&self, peer: SocketAddr, private_data: &[u8]) -> Result<(), Error> {
+        let scope = self.queues.scope;
+        let data = scope
+            .ip_header(peer.ip(), self.queues.id.index())?
+            .emit(private_data)?;
+        let path = scope.resolve(peer.ip()).await?;
+        self.connect_service(&path, ServiceId::tcp(peer.port()), &data)
+            .await
+    }
+
+    /// Connects to a plain InfiniBand service, with up to 92 bytes of private data.
+    pub async fn connect_service(
+        &self,
+        path: &Path,
+        service: ServiceId,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        let (scope, local, rules) = (
+            self.queues.scope,
+            self.unused_qp(path)?,
+            &self.options.parameters,
+        );
+        let cep = scope
+            .manage(|m| m.connect(self.owner, path, service, &local, rules, private_data, 0))?;
+        self.establish(scope.own(cep, Management::close_connection))
+            .await
+    }
+
+    /// Accepts `request`, with up to 196 bytes of private data. It may succeed on a connection that
+    /// the peer has already used and left: its messages are then waiting to be received.
+    ///
+    /// # Errors
+    /// The peer gave up or never confirmed. An error of our own rejects the request.
+    pub async fn accept(&self, request: Request<'m>, private_data: &[u8]) -> Result<(), Error> {
+        let (local, rules) = (self.unused_qp(&request.path())?, &self.options.parameters);
+        self.queues
+            .scope
+            .manage(|m| m.accept(request.cep.id, &local, rules, private_data))?;
+        self.establish(request.cep).await
+    }
+
+    fn unused_qp(&self, path: &Path) -> Result<LocalQp, Error> {
+        self.queues.with(|_| ())?;
+        if self.cep.get().is_some() {
+            return Err(ironband_cm::Error::InUse.into());
+        }
+        if path.port != self.queues.port {
+            return Err(ironband_cm::Error::Invalid("path: it starts at another port").into());
+        }
+        Ok(self.queues.local_qp(self.options.access))
+    }
+
+    async fn establish(&self, cep: Owned<'m, ironband_cm::Connection>) -> Result<(), Error> {
+        let id = self.cep.get_or_init(|| cep).id;
+        self.queues.with(|endpoint| endpoint.cep = Some(id))?;
+        let status = |management: &mut Management| {
+            let status = management.connection_status(id)?;
+            match status.end() {
+                None => Ok((status == ConnectionStatus::Established).then_some(())),
+                Some(End::PeerDisconnected) => Ok(Some(())),
+                Some(end) => Err(end.into()),
+            }
+        };
+        self.queues.scope.until(status).await
+    }
+
+    /// For the project's own tests; not part of the API.
+    #[doc(hidden)]
+    pub fn id(&self) -> Option<Id<ironband_cm::Connection>> {
+        self.cep.get().map(|cep| cep.id)
+    }
+
+    /// The private data of the peer's last request, reply or rejection, padded with zeros.
+    pub fn peer_data(&self) -> Result<impl AsRef<[u8]> + use<>, Error> {
+        let id = self.cep.get().ok_or(Error::Disconnected)?.id;
+        Ok::<PrivateData, _>(private_data(
+            self.queues.scope.management().peer(id)?.private_data,
+        ))
+    }
+
+    /// Gives the card a buffer for one message, with all its room.
+    pub fn post_receive(&self, buffer: Buffer<'m>) -> Result<(), Failed<'m>> {
+        self.queues.post_receive(buffer)
+    }
+
+    /// The next message, in the order of the posts. Dropping the future loses none.
+    ///
+    /// # Errors
+    /// Once the connection has ended and its messages have been received, each call returns one
+    /// posted buffer with the error, and then the error alone.
+    pub async fn receive(&self) -> Result<Message<'m>, Failed<'m>> {
+        let (done, buffer) = self.queues.receive().await?;
+        let (immediate, written) = match done {
+            Done::Written { immediate, len } => (Some(immediate), Some(len)),
+            Done::Received { immediate } => (immediate, None),
+            _ => (None, None),
+        };
+        Ok(Message {
+            buffer,
+            immediate,
+            written,
+        })
+    }
+
+    /// Sends one message, and gives the buffer back once the peer's card has it.
+    pub async fn send(&self, buffer: Buffer<'m>) -> Result<Buffer<'m>, Failed<'m>> {
+        self.queues.run(Operation::Send, buffer).await
+    }
+
+    /// Like [`Self::send`], with four bytes that arrive beside the message.
+    pub async fn send_immediate(
+        &self,
+        buffer: Buffer<'m>,
+        immediate: u32,
+    ) -> Result<Buffer<'m>, Failed<'m>> {
+        self.queues
+            .run(Operation::SendImmediate(immediate), buffer)
+            .await
+    }
+
+    /// Writes the buffer to the peer's memory.
+    pub async fn write(&self, buffer: Buffer<'m>, to: Remote) -> Result<Buffer<'m>, Failed<'m>> {
+        self.queues.run(Operation::Write(to), buffer).await
+    }
+
+    /// Like [`Self::write`], and then uses one of the peer's receives to tell it.
+    pub async fn write_immediate(
+        &self,
+        buffer: Buffer<'m>,
+        to: Remote,
+        immediate: u32,
+    ) -> Result<Buffer<'m>, Failed<'m>> {
+        self.queues
+            .run(Operation::WriteImmediate(to, immediate), buffer)
+            .await
+    }
+
+    /// Fills the buffer, at its present length, from the peer's memory.
+    pub async fn read(&self, buffer: Buffer<'m>, from: Remote) -> Result<Buffer<'m>, Failed<'m>> {
+        self.queues.run(Operation::Read(from), buffer).await
+    }
+
+    /// Adds to an aligned 64-bit word of the peer's, and returns its old value.
+    pub async fn fetch_add(&self, word: Remote, addend: u64) -> Result<u64, Error> {
+        self.atomic(Operation::FetchAdd(word, addend)).await
+    }
+
+    /// Sets an aligned 64-bit word of the peer's to `swap` if it equals `compare`, and returns its
+    /// old value.
+    pub async fn compare_swap(&self, word: Remote, compare: u64, swap: u64) -> Result<u64, Error> {
+        self.atomic(Operation::CompareSwap {
+            remote: word,
+            compare,
+            swap,
+        })
+        .await
+    }
+
+    async fn atomic(&self, operation: Operation) -> Result<u64, Error> {
+        let buffer = self.queues.scope.buffer(ATOMIC_LEN)?;
+        let old = self.queues.run(operation, buffer).await?;
+        Ok(u64::from_le_bytes(*old.first_chunk().ok_or(Error::Broken)?))
+    }
+
+    /// The queues themselves, once any request of a dropped future is over.
+    pub async fn work_queue(&mut self) -> Result<WorkQueue<'_, 'm>, Error> {
+        self.queues.turn().await?;
+        Ok(WorkQueue(&self.queues))
+    }
+
+    /// Tells the peer, and waits until it has answered or the retries are used up. Every posted
+    /// buffer then comes back from [`Self::receive`].
+    pub async fn disconnect(&self) -> Result<(), Error> {
+        let id = self.cep.get().ok_or(Error::Disconnected)?.id;
+        self.queues
+            .scope
+            .manage(|management| management.disconnect(id));
+        let over = |management: &mut Management| {
+            Ok(matches!(
+                management.connection_status(id)?,
+                ConnectionStatus::Ended(_)
+            )
+            .then_some(()))
+        };
+        self.queues.scope.until(over).await
+    }
+
+    /// Disconnects, and waits until the card holds nothing of this end. It waits for no peer.
+    pub async fn close(self) {
+        drop(self.cep);
+        self.queues.close().await;
+    }
+}

@@ -1,0 +1,226 @@
+//! Unreliable datagram endpoints, and finding them by SIDR.
+
+use core::net::SocketAddr;
+
+use ironband_cm::{ConnectionStatus, Listen, Management, Offer, RDMA_UDP_QKEY, ServiceId};
+use ironband_hca::ib::{AddressVector, GRH_LEN, Qkey, Qpn, Rate};
+use ironband_hca::verbs::{Access, Done, Operation, QpKind, QpState, Transition};
+use ironband_hca::{Buffer, Id};
+
+use super::queues::Queues;
+use super::{Client, Error, Failed, Options, Owned};
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination {
+    pub vector: AddressVector,
+    pub qpn: Qpn,
+    pub qkey: Qkey,
+}
+
+/// What a receive brought.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Datagram<'m> {
+    /// The buffer that was posted, holding the payload.
+    pub buffer: Buffer<'m>,
+    /// For a reply, if the sender is on this subnet and uses the same Q_Key.
+    pub sender: Destination,
+}
+
+/// A UD queue pair in the node's partition. From [`Client::datagram_endpoint`].
+///
+/// A datagram holds at most one MTU of the path, and may be lost.
+pub struct DatagramEndpoint<'m> {
+    published: Option<Owned<'m, ironband_cm::Listener>>,
+    queues: Queues<'m>,
+    owner: Id<ironband_cm::Client>,
+    qkey: Qkey,
+}
+
+impl<'m> Client<'m> {
+    /// An endpoint with the Q_Key that RDMA-CM's UDP port space uses.
+    ///
+    /// # Errors
+    /// [`Error::NotReady`], a full pool, or options beyond the card's limits.
+    pub async fn datagram_endpoint(
+        &self,
+        options: &Options,
+    ) -> Result<DatagramEndpoint<'m>, Error> {
+        self.datagram_endpoint_with(RDMA_UDP_QKEY, options).await
+    }
+
+    /// Like [`Self::datagram_endpoint`], with another Q_Key.
+    pub async fn datagram_endpoint_with(
+        &self,
+        qkey: Qkey,
+        options: &Options,
+    ) -> Result<DatagramEndpoint<'m>, Error> {
+        let link = self.scope.link()?;
+        let slot = self.scope.management().find_pkey(link.port, link.pkey);
+        let (pkey_index, _) = slot.ok_or(ironband_cm::Error::NoPartition(link.pkey))?;
+        let queues = Queues::open(self, QpKind::Datagram, options)?;
+        let init = Transition::Init {
+            pkey_index,
+            qkey,
+            access: Access::NONE,
+        };
+        for step in [
+            init,
+            Transition::ReadyToReceive(None),
+            Transition::ReadyToSend(None),
+        ] {
+            self.scope.stack.verbs.modify_qp(queues.qp, &step)?;
+        }
+        queues.until_ready_to_send().await?;
+        Ok(DatagramEndpoint {
+            published: None,
+            queues,
+            owner: self.owner,
+            qkey,
+        })
+    }
+
+    /// Asks the node at `service` for the endpoint on that port of RDMA-CM's UDP space (SIDR), with
+    /// up to 180 bytes of private data.
+    ///
+    /// # Errors
+    /// [`Error::Unreachable`], [`Error::LookupRefused`] or [`Error::TimedOut`], among others.
+    pub async fn look_up(
+        &self,
+        service: SocketAddr,
+        private_data: &[u8],
+    ) -> Result<Destination, Error> {
+        let scope = self.scope;
+        let data = scope
+            .ip_header(service.ip(), self.id.index())?
+            .emit(private_data)?;
+        let path = scope.resolve(service.ip()).await?;
+        let id = ServiceId::udp(service.port());
+        let lookup = scope.manage(|m| m.look_up_service(self.owner, &path, id, &data, 0))?;
+        let lookup = scope.own(lookup, Management::close_connection);
+        let answer = |management: &mut Management| match management.connection_status(lookup.id)? {
+            ConnectionStatus::Resolved { qpn, qkey } => Ok(Some(Destination {
+                vector: path.vector(),
+                qpn,
+                qkey,
+            })),
+            status => status.end().map_or(Ok(None), |end| Err(end.into())),
+        };
+        scope.until(answer).await
+    }
+}
+
+impl<'m> DatagramEndpoint<'m> {
+    /// The bytes of a receive buffer that the card keeps for a route header.
+    pub const HEADROOM: usize = GRH_LEN;
+
+    /// The number that peers send to.
+    pub fn qpn(&self) -> Qpn {
+        self.queues.qpn
+    }
+
+    /// Answers [`Client::look_up`] and `rdma_connect` on `port` with this endpoint, in place of any
+    /// port published before.
+    pub fn publish(&mut self, port: u16) -> Result<(), Error> {
+        let scope = self.queues.scope;
+        self.queues.with(|_| ())?;
+        self.published = None;
+        let offer = Offer::Datagrams {
+            qpn: self.qpn(),
+            qkey: self.qkey,
+        };
+        let listen = Listen {
+            service: ServiceId::udp(port),
+            port: Some(self.queues.port),
+            offer,
+        };
+        let listener = scope.management().listen(self.owner, &listen, 0)?;
+        self.published = Some(scope.own(listener, Management::close_listener));
+        Ok(())
+    }
+
+    /// Gives the card a buffer for one datagram and [`Self::HEADROOM`].
+    pub fn post_receive(&self, mut buffer: Buffer<'m>) -> Result<(), Failed<'m>> {
+        buffer.clear();
+        self.queues.post_receive(buffer)
+    }
+
+    /// The next datagram. Dropping the future loses none.
+    pub async fn receive(&self) -> Result<Datagram<'m>, Failed<'m>> {
+        let (done, buffer) = self.queues.receive().await?;
+        let Done::Datagram { source, .. } = done else {
+            return Err(Failed {
+                error: Error::Broken,
+                buffer: Some(buffer),
+            });
+        };
+        let vector = AddressVector {
+            port: self.queues.port,
+            dlid: source.lid,
+            sl: source.sl,
+            source_path_bits: source.path_bits,
+            rate: Rate::default(),
+            global: None,
+        };
+        Ok(Datagram {
+            buffer,
+            sender: Destination {
+                vector,
+                qpn: source.qpn,
+                qkey: self.qkey,
+            },
+        })
+    }
+
+    /// Sends one datagram, and gives the buffer back once it has left. A send that fails does not
+    /// affect the next.
+    pub async fn send_to(
+        &self,
+        buffer: Buffer<'m>,
+        to: &Destination,
+    ) -> Result<Buffer<'m>, Failed<'m>> {
+        let prepare = async {
+            let turn = self.queues.turn().await?;
+            self.mend().await?;
+            Ok((
+                turn,
+                self.queues
+                    .scope
+                    .table()
+                    .address(self.queues.id, &to.vector)?,
+            ))
+        };
+        match prepare.await {
+            Ok((turn, ah)) => {
+                let operation = Operation::Datagram {
+                    ah,
+                    qpn: to.qpn,
+                    qkey: to.qkey,
+                    pkey_index: 0,
+                };
+                turn.run(operation, buffer).await
+            }
+            Err(error) => Err(Failed {
+                error,
+                buffer: Some(buffer),
+            }),
+        }
+    }
+
+    /// A failed send stops the send queue.
+    async fn mend(&self) -> Result<(), Error> {
+        self.queues.with(|_| ())?;
+        let verbs = self.queues.scope.stack.verbs;
+        if verbs.qp_state(self.queues.qp)? == QpState::SendError {
+            verbs.modify_qp(self.queues.qp, &Transition::Resume)?;
+        }
+        self.queues.until_ready_to_send().await
+    }
+
+    /// Waits until the card holds nothing of this endpoint.
+    pub async fn close(self) {
+        drop(self.published);
+        self.queues.close().await;
+    }
+}

@@ -1,0 +1,121 @@
+//! Waiting for connection requests.
+
+use core::net::SocketAddr;
+
+use ironband_cm::{IpHeader, Listen, Management, Offer, Path, RejectReason, ServiceId};
+
+use super::{Client, Error, Owned};
+
+/// The most private data in any message of the connection manager.
+const PRIVATE_LEN_MAX: usize = 224;
+
+pub(super) type PrivateData = heapless::Vec<u8, PRIVATE_LEN_MAX>;
+
+pub(super) fn private_data(bytes: &[u8]) -> PrivateData {
+    bytes.iter().copied().take(PRIVATE_LEN_MAX).collect()
+}
+
+/// A service that takes connections. Dropping it rejects the requests that are still waiting.
+pub struct Listener<'m> {
+    listener: Owned<'m, ironband_cm::Listener>,
+    by_ip: bool,
+}
+
+/// A peer's wish to connect. Give it to [`super::Connection::accept`]; dropping it rejects it.
+pub struct Request<'m> {
+    pub(super) cep: Owned<'m, ironband_cm::Connection>,
+    path: Path,
+    peer: Option<SocketAddr>,
+    private_data: PrivateData,
+}
+
+impl<'m> Client<'m> {
+    /// Listens on a port of RDMA-CM's TCP space, as `rdma_listen` does.
+    ///
+    /// # Errors
+    /// The port is in use, or a pool is full.
+    pub fn listen(&self, port: u16) -> Result<Listener<'m>, Error> {
+        let mut listener = self.listen_service(ServiceId::tcp(port))?;
+        listener.by_ip = true;
+        Ok(listener)
+    }
+
+    /// Listens on a plain InfiniBand service id.
+    ///
+    /// # Errors
+    /// The id is in use, or a pool is full.
+    pub fn listen_service(&self, service: ServiceId) -> Result<Listener<'m>, Error> {
+        let offer = Offer::Connections {
+            backlog: self.node.limits().endpoints,
+        };
+        let listen = Listen {
+            service,
+            port: None,
+            offer,
+        };
+        let listener = self.scope.management().listen(self.owner, &listen, 0)?;
+        Ok(Listener {
+            listener: self.scope.own(listener, Management::close_listener),
+            by_ip: false,
+        })
+    }
+}
+
+impl<'m> Listener<'m> {
+    /// The next request. It waits for as long as that takes.
+    ///
+    /// # Errors
+    /// [`Error::Closed`] once the client is.
+    pub async fn next(&self) -> Result<Request<'m>, Error> {
+        let scope = self.listener.scope;
+        loop {
+            let cep = scope
+                .until(|m| Ok(m.next_request(self.listener.id, 0)?))
+                .await?;
+            let cep = scope.own(cep, Management::close_connection);
+            let (path, data) = {
+                let management = scope.management();
+                let peer = management.peer(cep.id)?;
+                (peer.path, private_data(peer.private_data))
+            };
+            let (peer, private_data) = match IpHeader::parse(&data) {
+                _ if !self.by_ip => (None, data),
+                Some((header, rest)) => (Some(header.source), private_data(rest)),
+                // Not RDMA-CM's format: dropping it rejects it. The backlog bounds this loop.
+                None => continue,
+            };
+            return Ok(Request {
+                cep,
+                path,
+                peer,
+                private_data,
+            });
+        }
+    }
+}
+
+impl Request<'_> {
+    /// The address that the peer claims, if the listener is an RDMA-CM one.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.peer
+    }
+
+    /// The way back to the peer.
+    pub fn path(&self) -> Path {
+        self.path
+    }
+
+    /// What the peer sent along, padded with zeros: the wire carries no length.
+    pub fn private_data(&self) -> &[u8] {
+        &self.private_data
+    }
+
+    /// Refuses with the reason "consumer" and the first 148 bytes of `private_data`.
+    pub fn reject(mut self, private_data: &[u8]) {
+        if let Some(cep) = self.cep.handle.take() {
+            self.cep
+                .scope
+                .manage(|m| m.reject(cep, RejectReason::CONSUMER, private_data));
+        }
+    }
+}

@@ -1,0 +1,364 @@
+//! The send and receive queues of a connection or a datagram endpoint, as a task uses them.
+//!
+//! The task is the only consumer of both completion queues. The DPC only notes that an armed one
+//! has fired.
+
+use core::cell::Cell;
+use core::slice;
+
+use heapless::vec::{Vec, VecView};
+use ironband_cm::LocalQp;
+use ironband_hca::ib::{Port, Qpn};
+use ironband_hca::verbs::{
+    Access, Completion, Cq, Done, Operation, Payload, PostError, Qp, QpKind, QpState, ReceiveQueue,
+    Send, SendFlags, Status, Verbs,
+};
+use ironband_hca::{Buffer, BufferQueue, Id};
+
+use super::table::{Endpoint, Opened, Side, tag};
+use super::{Client, Error, Failed, Options, Scope};
+
+/// The id of the one request that a future is waiting for.
+const AWAITED: u64 = u64::MAX;
+
+/// Owns an endpoint, and marks it as closing when dropped.
+pub(super) struct Queues<'m> {
+    pub(super) scope: Scope<'m>,
+    pub(super) id: Id<Endpoint>,
+    pub(super) qp: Id<Qp>,
+    pub(super) qpn: Qpn,
+    pub(super) port: Port,
+    verbs: &'m dyn Verbs<'m>,
+    cqs: [Id<Cq>; 2],
+    receive_depth: u32,
+    /// A future holds the turn to send.
+    turn_taken: Cell<bool>,
+    /// Another is waiting for it.
+    turn_wanted: Cell<bool>,
+    /// The awaited request has not completed. It outlasts a future that was dropped.
+    in_flight: Cell<bool>,
+}
+
+/// The right to have the one awaited request.
+pub(super) struct Turn<'a, 'm>(&'a Queues<'m>);
+
+impl Drop for Turn<'_, '_> {
+    fn drop(&mut self) {
+        self.0.turn_taken.set(false);
+        if self.0.turn_wanted.take() {
+            self.0.scope.task.poll_again();
+        }
+    }
+}
+
+impl<'m> Queues<'m> {
+    pub(super) fn open(
+        client: &Client<'m>,
+        kind: QpKind,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let scope = client.scope;
+        let port = scope.link()?.port;
+        let Opened { id, qp, cqs, grant } = scope
+            .table()
+            .open_endpoint(client.id, kind, port, options)?;
+        Ok(Self {
+            scope,
+            id,
+            qp,
+            qpn: grant.qpn,
+            port,
+            verbs: scope.stack.verbs,
+            cqs,
+            receive_depth: options.receive_depth,
+            turn_taken: Cell::new(false),
+            turn_wanted: Cell::new(false),
+            in_flight: Cell::new(false),
+        })
+    }
+
+    pub(super) fn local_qp(&self, access: Access) -> LocalQp {
+        LocalQp {
+            id: self.qp,
+            qpn: self.qpn,
+            tag: tag(self.id, 0),
+            access,
+            shared_receives: false,
+        }
+    }
+
+    /// For a QP whose transitions to that state have been queued.
+    pub(super) async fn until_ready_to_send(&self) -> Result<(), Error> {
+        let ready = || match (self.ended(), self.verbs.qp_state(self.qp)) {
+            (Some(error), _) => Some(Err(error)),
+            (None, Err(error)) => Some(Err(error.into())),
+            (None, Ok(QpState::Error)) => Some(Err(Error::Broken)),
+            (None, Ok(state)) => (state == QpState::ReadyToSend).then_some(Ok(())),
+        };
+        self.scope.task.until(ready).await
+    }
+
+    /// Why no more messages will pass, if none will.
+    fn ended(&self) -> Option<Error> {
+        let (cep, broken) = match self.with(|endpoint| (endpoint.cep, endpoint.broken)) {
+            Ok(state) => state,
+            Err(gone) => return Some(gone),
+        };
+        let status = cep.map(|cep| self.scope.management().connection_status(cep));
+        match status {
+            Some(Ok(status)) => status.end().map(Error::from).or(broken),
+            Some(Err(error)) => Some(error.into()),
+            None => broken,
+        }
+    }
+
+    /// Reads or changes the endpoint's slot, unless it is closed or its card was lost.
+    pub(super) fn with<T>(&self, use_slot: impl FnOnce(&mut Endpoint) -> T) -> Result<T, Error> {
+        self.scope.table().endpoint(self.id).map(use_slot)
+    }
+
+    /// Prefers the endpoint's own account of a failure to the driver's.
+    #[cold]
+    fn explain(&self, error: impl Into<Error>) -> Error {
+        self.ended().unwrap_or(error.into())
+    }
+
+    pub(super) fn post_receive(&self, buffer: Buffer<'m>) -> Result<(), Failed<'m>> {
+        let mut buffers = BufferQueue::from(buffer);
+        self.post_receives(&mut buffers).map_err(|error| Failed {
+            error,
+            buffer: buffers.pop(),
+        })
+    }
+
+    #[inline]
+    fn post_receives(&self, buffers: &mut BufferQueue<'m>) -> Result<(), Error> {
+        let posted = self.verbs.post_receive(ReceiveQueue::Qp(self.qp), buffers);
+        posted.map_err(|error| self.explain(error))
+    }
+
+    /// The next receive. Nothing is taken from the queue until it can be returned.
+    pub(super) async fn receive(&self) -> Result<(Done, Buffer<'m>), Failed<'m>> {
+        let next = self
+            .scope
+            .task
+            .until(|| self.try_receive().transpose())
+            .await?;
+        match next {
+            Completion {
+                done: Done::ReceiveFailed(status),
+                buffer,
+                ..
+            } => Err(Failed {
+                error: self.explain_status(status),
+                buffer,
+            }),
+            Completion { done, buffer, .. } => Ok((done, buffer.ok_or(Error::Closed)?)),
+        }
+    }
+
+    fn try_receive(&self) -> Result<Option<Completion<'m>>, Error> {
+        let next = self.poll_or_arm(Side::Receive)?;
+        if next.is_none() && self.no_receive_is_posted()? {
+            self.ended().map_or(Ok(()), Err)?;
+        }
+        Ok(next)
+    }
+
+    fn no_receive_is_posted(&self) -> Result<bool, Error> {
+        Ok(self.verbs.receive_room(ReceiveQueue::Qp(self.qp))? >= self.receive_depth)
+    }
+
+    fn explain_status(&self, status: Status) -> Error {
+        match status {
+            Status::Flushed => self.explain(Error::Broken),
+            _ => Error::Completion(status),
+        }
+    }
+
+    /// Waits for other futures' requests, and for one that a dropped future left.
+    pub(super) async fn turn(&self) -> Result<Turn<'_, 'm>, Error> {
+        let take = || {
+            let taken = self.turn_taken.replace(true);
+            self.turn_wanted.set(self.turn_wanted.get() | taken);
+            (!taken).then_some(())
+        };
+        self.scope.task.until(take).await;
+        let turn = Turn(self);
+        if self.in_flight.get() {
+            self.awaited().await?;
+        }
+        Ok(turn)
+    }
+
+    pub(super) async fn run(
+        &self,
+        operation: Operation,
+        buffer: Buffer<'m>,
+    ) -> Result<Buffer<'m>, Failed<'m>> {
+        match self.turn().await {
+            Ok(turn) => turn.run(operation, buffer).await,
+            Err(error) => Err(Failed {
+                error,
+                buffer: Some(buffer),
+            }),
+        }
+    }
+
+    /// Completions that a [`WorkQueue`] left unread go by, and their buffers to their pools.
+    async fn awaited(&self) -> Result<Completion<'m>, Error> {
+        loop {
+            let next = || self.poll_or_arm(Side::Send).transpose();
+            let completion = self.scope.task.until(next).await?;
+            if completion.id == AWAITED {
+                self.in_flight.set(false);
+                return Ok(completion);
+            }
+        }
+    }
+
+    fn poll_or_arm(&self, side: Side) -> Result<Option<Completion<'m>>, Error> {
+        let mut one = Vec::<Completion<'m>, 1>::new();
+        self.poll_or_arm_into(side, &mut one)?;
+        Ok(one.pop())
+    }
+
+    /// If there is no completion, makes sure that the next one starts a round.
+    fn poll_or_arm_into(
+        &self,
+        side: Side,
+        into: &mut VecView<Completion<'m>>,
+    ) -> Result<(), Error> {
+        self.poll(side, into)?;
+        if into.is_empty()
+            && !self.with(|e| core::mem::replace(&mut e.armed[side as usize], true))?
+        {
+            self.verbs.arm_cq(self.cqs[side as usize])?;
+            self.poll(side, into)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn poll(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.verbs
+            .poll_cq(self.cqs[side as usize], into)
+            .map_err(|error| self.explain(error))
+    }
+
+    /// Waits until the card holds nothing of the endpoint.
+    pub(super) async fn close(self) {
+        let (scope, id) = (self.scope, self.id);
+        drop(self);
+        scope
+            .task
+            .until(|| (!scope.table().has_endpoint(id)).then_some(()))
+            .await;
+    }
+}
+
+impl Drop for Queues<'_> {
+    fn drop(&mut self) {
+        self.scope.table().close_endpoint(self.id);
+        self.scope.task.poll_again();
+    }
+}
+
+impl<'m> Turn<'_, 'm> {
+    pub(super) async fn run(
+        self,
+        operation: Operation,
+        buffer: Buffer<'m>,
+    ) -> Result<Buffer<'m>, Failed<'m>> {
+        let queues = self.0;
+        let payload = Payload::Buffer(buffer);
+        let mut request = Send {
+            id: AWAITED,
+            operation,
+            payload,
+            flags: SendFlags::SIGNAL,
+        };
+        if let Err(refused) = queues
+            .verbs
+            .post_send(queues.qp, slice::from_mut(&mut request))
+        {
+            let buffer = match request.payload {
+                Payload::Buffer(buffer) => Some(buffer),
+                _ => None,
+            };
+            return Err(Failed {
+                error: queues.explain(refused.error),
+                buffer,
+            });
+        }
+        queues.in_flight.set(true);
+        match queues.awaited().await? {
+            Completion {
+                done: Done::SendFailed(status),
+                buffer,
+                ..
+            } => Err(Failed {
+                error: queues.explain_status(status),
+                buffer,
+            }),
+            Completion { buffer, .. } => Ok(buffer.ok_or(Error::Closed)?),
+        }
+    }
+}
+
+/// Direct use of a connection's queues: batches, inline data, selective signalling, and many
+/// requests in flight. From [`super::Connection::work_queue`].
+///
+/// Only the `wait_` methods wait. Completions that are left unread when the connection is next
+/// used to send are discarded, and their buffers go to their pools.
+pub struct WorkQueue<'a, 'm>(pub(super) &'a Queues<'m>);
+
+impl<'m> WorkQueue<'_, 'm> {
+    /// Posts `requests` in order, with one doorbell. The id `u64::MAX` is reserved.
+    ///
+    /// # Errors
+    /// The requests from [`PostError::posted`] on were not posted, and keep their buffers.
+    #[inline]
+    pub fn post_sends(&self, requests: &mut [Send<'_, 'm>]) -> Result<(), PostError> {
+        self.0.verbs.post_send(self.0.qp, requests)
+    }
+
+    /// Posts all of `buffers`.
+    ///
+    /// # Errors
+    /// Those that did not fit stay in `buffers`.
+    #[inline]
+    pub fn post_receives(&self, buffers: &mut BufferQueue<'m>) -> Result<(), Error> {
+        self.0.post_receives(buffers)
+    }
+
+    /// Appends the sends that have completed, as far as `into` has room.
+    #[inline]
+    pub fn poll_sends(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.0.poll(Side::Send, into)
+    }
+
+    /// Appends the receives that have completed, as far as `into` has room.
+    #[inline]
+    pub fn poll_receives(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.0.poll(Side::Receive, into)
+    }
+
+    /// Like [`Self::poll_sends`], and waits while `into` is empty.
+    pub async fn wait_sends(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.wait(Side::Send, into).await
+    }
+
+    /// Like [`Self::poll_receives`], and waits while `into` is empty.
+    pub async fn wait_receives(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.wait(Side::Receive, into).await
+    }
+
+    async fn wait(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        let attempt = || match self.0.poll_or_arm_into(side, into) {
+            Ok(()) if into.is_empty() => None,
+            outcome => Some(outcome),
+        };
+        self.0.scope.task.until(attempt).await
+    }
+}

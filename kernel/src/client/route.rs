@@ -1,0 +1,92 @@
+//! From an IP address or a GID to a path.
+
+use core::net::{IpAddr, SocketAddr};
+
+use ironband_cm::{IpHeader, Management, Path, PathQuery, PathStatus};
+use ironband_hca::Duration;
+use ironband_hca::ib::Gid;
+use ironband_ipoib::{Link, Resolution};
+
+use super::{Client, Error, Scope};
+
+/// IPoIB gives up well before this, unless its cache is so full that it cannot even start.
+const RESOLVE_TIME_MAX: Duration = Duration::from_secs(30);
+/// RFC 6335's dynamic ports, for the source port that RDMA-CM requests carry.
+const SOURCE_PORTS: u16 = 0xc000;
+
+impl Scope<'_> {
+    /// The port and partition that the node uses.
+    pub(super) fn link(self) -> Result<Link, Error> {
+        self.stack.ipoib.borrow().link().ok_or(Error::NotReady)
+    }
+
+    pub(super) async fn resolve(self, address: IpAddr) -> Result<Path, Error> {
+        self.source_for(address)?;
+        self.task.poll_again();
+        let answer = self.task.until(|| {
+            match self
+                .stack
+                .ipoib
+                .borrow_mut()
+                .resolve(address, self.task.now())
+            {
+                Resolution::Pending => None,
+                Resolution::Ready(path) => Some(Ok(path)),
+                Resolution::Unreachable => Some(Err(Error::Unreachable(address))),
+            }
+        });
+        self.task
+            .timeout(RESOLVE_TIME_MAX, answer)
+            .await
+            .or(Err(Error::Unreachable(address)))?
+    }
+
+    /// What RDMA-CM puts before an application's private data. `serial` picks the source port.
+    pub(super) fn ip_header(self, destination: IpAddr, serial: usize) -> Result<IpHeader, Error> {
+        let source = SocketAddr::new(self.source_for(destination)?, SOURCE_PORTS | serial as u16);
+        Ok(IpHeader {
+            source,
+            destination,
+        })
+    }
+
+    fn source_for(self, destination: IpAddr) -> Result<IpAddr, Error> {
+        let own = self.stack.ipoib.borrow().addresses();
+        let source = match destination {
+            IpAddr::V4(_) => own.ipv4.map(|cidr| cidr.address().into()),
+            IpAddr::V6(to) => (own.ipv6.filter(|_| !to.is_unicast_link_local()))
+                .or(own.link_local)
+                .map(|cidr| cidr.address().into()),
+        };
+        source.ok_or(Error::NotReady)
+    }
+}
+
+impl Client<'_> {
+    /// The path to the port that has `address`, through IPoIB's neighbour cache.
+    ///
+    /// # Errors
+    /// [`Error::NotReady`] or [`Error::Unreachable`].
+    pub async fn path_to(&self, address: IpAddr) -> Result<Path, Error> {
+        self.scope.resolve(address).await
+    }
+
+    /// Asks the subnet administrator for the path to `dgid`, in the node's partition.
+    ///
+    /// # Errors
+    /// [`Error::NotReady`] or [`Error::SubnetAdministrator`].
+    pub async fn path_to_gid(&self, dgid: Gid) -> Result<Path, Error> {
+        let Link { port, pkey, .. } = self.scope.link()?;
+        let query = PathQuery { port, dgid, pkey };
+        let lookup = self
+            .scope
+            .manage(|m| m.resolve_path(self.owner, &query, 0))?;
+        let lookup = self.scope.own(lookup, Management::close_path);
+        let status = |management: &mut Management| match management.path_status(lookup.id)? {
+            PathStatus::Pending => Ok(None),
+            PathStatus::Found(path) => Ok(Some(path)),
+            PathStatus::Failed(error) => Err(error.into()),
+        };
+        self.scope.until(status).await
+    }
+}

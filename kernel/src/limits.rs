@@ -1,0 +1,149 @@
+//! The few numbers from which every pool's size follows.
+
+use ironband_hca::mlx4::Limits as Driver;
+use ironband_hca::verbs::QpKind;
+
+use crate::Options;
+
+/// A pool of equal buffers for [`crate::Client::buffer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Buffers {
+    pub count: usize,
+    pub bytes: usize,
+}
+
+/// How much a node can hold. It is all set aside at boot.
+///
+/// ```
+/// use ironband_kernel::Limits;
+///
+/// const LIMITS: Limits = {
+///     let mut limits = Limits::DEFAULT;
+///     limits.endpoints = 1000;
+///     limits.small_buffers.count = 4000;
+///     limits
+/// };
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// `rping` uses one for its server and one for its client.
+    pub clients: usize,
+    /// Connections and datagram endpoints, of all clients together.
+    pub endpoints: usize,
+    /// The shape that the endpoints' ring memory is sized for. Larger ones fit while it lasts.
+    pub endpoint_options: Options,
+    pub regions: usize,
+    pub listeners: usize,
+    pub mad_agents: usize,
+    /// MADs that agents have in flight.
+    pub mad_exchanges: usize,
+    /// Room for the messages of all MAD agents, those that come by RMPP included.
+    pub mad_message_bytes: usize,
+    pub small_buffers: Buffers,
+    pub medium_buffers: Buffers,
+    pub large_buffers: Buffers,
+    pub ipoib: ironband_ipoib::Limits,
+    pub sockets: crate::net::Limits,
+}
+
+impl Limits {
+    /// The limits of the stock firmware.
+    pub const DEFAULT: Self = Self {
+        clients: 8,
+        endpoints: 16,
+        endpoint_options: Options::DEFAULT,
+        regions: 32,
+        listeners: 8,
+        mad_agents: 8,
+        mad_exchanges: 256,
+        mad_message_bytes: 128 * 1024,
+        small_buffers: Buffers {
+            count: 256,
+            bytes: 256,
+        },
+        medium_buffers: Buffers {
+            count: 32,
+            bytes: 4096 + ironband_hca::ib::GRH_LEN,
+        },
+        large_buffers: Buffers {
+            count: 4,
+            bytes: 64 * 1024,
+        },
+        ipoib: ironband_ipoib::Limits::DEFAULT,
+        sockets: crate::net::Limits::DEFAULT,
+    };
+
+    pub(crate) fn management(&self, config: &ironband_ipoib::Config) -> ironband_cm::Limits {
+        let ipoib = self.ipoib.needs(config);
+        ironband_cm::Limits {
+            clients: self.clients.saturating_add(1),
+            agents: self.mad_agents,
+            exchanges: self.mad_exchanges,
+            message_bytes: self.mad_message_bytes,
+            paths: ironband_cm::Limits::DEFAULT.paths,
+            groups: self.ipoib.groups,
+            listeners: self.listeners.saturating_add(ipoib.listeners),
+            // Each endpoint, and as many requests again in backlogs.
+            connections: self
+                .endpoints
+                .saturating_mul(2)
+                .saturating_add(ipoib.connections),
+        }
+    }
+
+    pub(crate) fn driver(&self, config: &ironband_ipoib::Config) -> Driver {
+        use ironband_cm::Limits as Management;
+        let ipoib = self.ipoib.needs(config);
+        let sum = |parts: [usize; 3]| parts.into_iter().fold(0, usize::saturating_add);
+        Driver {
+            pds: sum([1, 1, self.clients]),
+            ahs: sum([
+                Management::ADDRESS_HANDLES,
+                self.ipoib.address_handles(),
+                self.endpoints,
+            ]),
+            mrs: self.regions,
+            cqs: sum([Management::CQS, ipoib.cqs, self.endpoints.saturating_mul(2)]),
+            qps: sum([Management::QPS, ipoib.qps, self.endpoints]),
+            groups: self.ipoib.groups.saturating_mul(2),
+            queue_bytes: sum([
+                self.management(config)
+                    .queue_bytes(Driver::cq_bytes, |kind, sends, receives| {
+                        Driver::qp_bytes(kind, sends, 1, 0, Some((receives, 1)))
+                    }),
+                self.ipoib.queue_bytes(
+                    config,
+                    Driver::cq_bytes,
+                    Driver::srq_bytes,
+                    Driver::qp_bytes,
+                ),
+                self.endpoints
+                    .saturating_mul(endpoint_bytes(&self.endpoint_options)),
+            ]),
+            srqs: ipoib.srqs,
+            mads: Management::PROCESSED_MADS,
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+fn endpoint_bytes(options: &Options) -> usize {
+    let &Options {
+        send_depth,
+        receive_depth,
+        segments,
+        inline_len,
+        ..
+    } = options;
+    let receives = Some((receive_depth, segments));
+    let qp = |kind| Driver::qp_bytes(kind, send_depth, segments, inline_len, receives);
+    qp(QpKind::Reliable).max(qp(QpKind::Datagram))
+        + Driver::cq_bytes(send_depth)
+        + Driver::cq_bytes(receive_depth)
+}

@@ -1,0 +1,157 @@
+//! The handle through which tasks reach their node.
+
+use core::cell::Cell;
+use core::fmt::{self, Display};
+use core::net::Ipv4Addr;
+
+use ironband_hca::{Instant, Schedule, Task, Usage};
+use ironband_settings::{Errors, Parsed, Settings};
+
+use crate::apps::rping;
+use crate::stack::Stack;
+use crate::{Client, Ending, Error, Limits, Machine};
+
+/// All of a node's state, in its arena.
+pub(crate) struct State<'m> {
+    pub machine: &'m dyn Machine,
+    pub schedule: &'m Schedule,
+    pub parsed: Parsed,
+    pub limits: Limits,
+    /// Or why there is no card.
+    pub stack: Result<&'m Stack<'m>, &'m str>,
+    pub ending: Cell<Option<Ending>>,
+    pub rping: rping::Mailbox<'m>,
+}
+
+/// A running node, as an application sees it. `write!` and `writeln!` on it print to the console.
+#[derive(Clone, Copy)]
+pub struct Node<'m>(pub(crate) &'m State<'m>);
+
+impl<'m> Node<'m> {
+    /// Opens a client, which owns whatever the application opens through it.
+    ///
+    /// # Errors
+    /// [`Error::NoCard`] or [`Error::Full`].
+    pub fn client(self) -> Result<Client<'m>, Error> {
+        Client::open(self)
+    }
+
+    /// Waits until the node has joined its partition and has an IPv4 address, and returns that.
+    ///
+    /// # Errors
+    /// [`Error::NoCard`] at once, or [`Error::NotReady`] after the `wait` setting's time.
+    pub async fn ready(self) -> Result<Ipv4Addr, Error> {
+        self.stack().or(Err(Error::NoCard))?;
+        let limit = ironband_hca::Duration::from_secs(self.settings().wait_s.into());
+        self.task()
+            .until_by(self.now() + limit, || self.address())
+            .await
+            .or(Err(Error::NotReady))
+    }
+
+    /// The IPv4 address, while the node is up.
+    pub fn address(self) -> Option<Ipv4Addr> {
+        let ipoib = self.stack().ok()?.ipoib.borrow();
+        Some(
+            ipoib
+                .addresses()
+                .ipv4
+                .filter(|_| ipoib.status().is_up())?
+                .address(),
+        )
+    }
+
+    /// For sleeping, timeouts and yielding.
+    pub fn task(self) -> Task<'m> {
+        self.0.schedule.task()
+    }
+
+    /// Reads the clock.
+    pub fn now(self) -> Instant {
+        self.0.machine.now()
+    }
+
+    pub fn settings(self) -> &'m Settings {
+        &self.0.parsed.settings
+    }
+
+    /// Shuts the node down: its tasks are dropped, its clients closed and its card stopped.
+    pub fn end(self, ending: Ending) {
+        self.0.ending.set(self.0.ending.get().or(Some(ending)));
+        self.0.schedule.poll_again();
+    }
+
+    /// How full each pool is.
+    pub fn census(self, mut each: impl FnMut(Usage)) {
+        self.stack()
+            .into_iter()
+            .for_each(|stack| stack.census(&mut each));
+    }
+
+    /// Each counter of each layer.
+    pub fn counters(self, mut each: impl FnMut(&'static str, u64)) {
+        self.stack()
+            .into_iter()
+            .for_each(|stack| stack.counters(&mut each));
+    }
+
+    /// Lets `write!` and `writeln!` print to the console.
+    pub fn write_fmt(self, arguments: fmt::Arguments<'_>) {
+        self.0.machine.write_fmt(arguments);
+    }
+
+    /// For the machine's loop, after each poll: when to poll again if no interrupt comes first.
+    pub fn next_round(self) -> Option<Instant> {
+        self.0.schedule.next_round()
+    }
+
+    /// For the machine's loop: prints how the application ended.
+    pub fn report_app(self, outcome: Result<(), impl Display>) {
+        match outcome {
+            Ok(()) => writeln!(self, "app: done"),
+            Err(error) => writeln!(self, "app: failed: {error}"),
+        }
+    }
+
+    /// For the project's own tests; not part of the API.
+    #[doc(hidden)]
+    pub fn layers<T>(
+        self,
+        look: impl FnOnce(
+            &'m dyn ironband_hca::verbs::Verbs<'m>,
+            &mut ironband_cm::Management<'m>,
+            &mut ironband_ipoib::Ipoib<'m>,
+        ) -> T,
+    ) -> Option<T> {
+        let stack = self.stack().ok()?;
+        Some(look(
+            stack.verbs,
+            &mut stack.management.borrow_mut(),
+            &mut stack.ipoib.borrow_mut(),
+        ))
+    }
+
+    pub(crate) fn machine(self) -> &'m dyn Machine {
+        self.0.machine
+    }
+
+    pub(crate) fn settings_errors(self) -> &'m Errors {
+        &self.0.parsed.errors
+    }
+
+    pub(crate) fn limits(self) -> &'m Limits {
+        &self.0.limits
+    }
+
+    pub(crate) fn stack(self) -> Result<&'m Stack<'m>, &'m str> {
+        self.0.stack
+    }
+
+    pub(crate) fn is_ending(self) -> bool {
+        self.0.ending.get().is_some()
+    }
+
+    pub(crate) fn rping(self) -> &'m rping::Mailbox<'m> {
+        &self.0.rping
+    }
+}

@@ -1,0 +1,167 @@
+//! The layers of a node that has a card, and the DPC that steps them.
+
+use core::cell::RefCell;
+
+use ironband_cm::Management;
+use ironband_hca::mlx4::Mlx4;
+use ironband_hca::verbs::Verbs;
+use ironband_hca::{Arena, BufferPool, Duration, Instant, Platform, Schedule, Task, Usage};
+use ironband_ipoib::{ClientId, Config, Ipoib};
+use ironband_settings::{Ip, Mode, Settings};
+use smoltcp::wire::{Ipv4Cidr, Ipv6Cidr};
+
+use crate::client::{self, Table};
+use crate::net::Net;
+use crate::{Buffers, Limits, StartError};
+
+/// Driver events that one round handles.
+const EVENT_BUDGET: usize = 64;
+/// How long the layers get to say goodbye at shutdown, before the driver stops the card anyway.
+const FAREWELL_TIME_MAX: Duration = Duration::from_secs(2);
+
+/// Borrows of the layers never span an `await`, and no layer calls back into another's owner.
+pub(crate) struct Stack<'m> {
+    pub driver: &'m Mlx4<'m>,
+    pub verbs: &'m dyn Verbs<'m>,
+    pub management: RefCell<Management<'m>>,
+    pub ipoib: RefCell<Ipoib<'m>>,
+    pub net: RefCell<Net<'m>>,
+    pub clients: RefCell<Table<'m>>,
+    pub buffers: [&'m BufferPool<'m>; 3],
+}
+
+impl<'m> Stack<'m> {
+    pub fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        schedule: &'m Schedule,
+        settings: &Settings,
+        limits: &Limits,
+    ) -> Result<&'m Self, StartError> {
+        let config = interface_config(settings);
+        let driver = Mlx4::new(arena, platform, schedule, &limits.driver(&config))?;
+        let mut management = Management::new(arena, platform, driver, &limits.management(&config))?;
+        if let Some(name) = &settings.name {
+            management.set_name(name);
+        }
+        let mut ipoib = Ipoib::new(arena, platform, driver, &limits.ipoib, config)?;
+        let net = Net::new(
+            arena,
+            &mut ipoib,
+            &limits.sockets,
+            platform.seed(),
+            platform.now(),
+        )?;
+        let clients = Table::new(arena, driver, limits)?;
+        let mut pool =
+            |name, size: Buffers| BufferPool::new(arena, platform, name, size.count, size.bytes);
+        let buffers = [
+            pool("small client buffers", limits.small_buffers)?,
+            pool("medium client buffers", limits.medium_buffers)?,
+            pool("large client buffers", limits.large_buffers)?,
+        ];
+        let stack = Self {
+            driver,
+            verbs: driver,
+            management: management.into(),
+            ipoib: ipoib.into(),
+            net: net.into(),
+            clients: clients.into(),
+            buffers,
+        };
+        Ok(arena.place("the stack", stack)?)
+    }
+
+    /// Steps each layer once, from the bottom up. True if there is more to do at once.
+    pub fn dpc(&self, now: Instant) -> bool {
+        let management = &mut *self.management.borrow_mut();
+        let ipoib = &mut *self.ipoib.borrow_mut();
+        let mut again = self.verbs.service(now);
+        let mut events = 0;
+        while let Some(event) = self.verbs.next_event() {
+            management.on_event(&event, now);
+            ipoib.on_event(&event, now);
+            self.clients.borrow_mut().on_event(&event);
+            events += 1;
+            if events == EVENT_BUDGET {
+                again = true;
+                break;
+            }
+        }
+        again |= management.step(now);
+        again |= ipoib.step(now, management);
+        again | self.net.borrow_mut().step(now, ipoib)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        let below = Instant::earliest(
+            self.management.borrow().deadline(),
+            self.ipoib.borrow().deadline(),
+        );
+        Instant::earliest(below, self.net.borrow().deadline())
+    }
+
+    /// Closes the layers from the top down, and then has the driver stop the card.
+    pub async fn shut_down(&'m self, task: Task<'m>) {
+        let deadline = task.now() + FAREWELL_TIME_MAX;
+        client::close_all(self, task);
+        self.net
+            .borrow_mut()
+            .shutdown(task.now(), &mut self.ipoib.borrow_mut());
+        self.ipoib.borrow_mut().shutdown();
+        // IPoIB's step closes its connections and leaves its groups, which needs the layer below.
+        task.yield_now().await;
+        self.management.borrow_mut().shutdown();
+        task.poll_again();
+        // Past the deadline, resetting the card ends whatever is left.
+        let _ = task
+            .until_by(deadline, || self.is_idle().then_some(()))
+            .await;
+        self.verbs.shutdown();
+        task.poll_again();
+    }
+
+    fn is_idle(&self) -> bool {
+        self.clients.borrow().is_idle()
+            && self.ipoib.borrow().is_idle()
+            && self.management.borrow().is_idle()
+    }
+
+    pub fn census(&self, each: &mut dyn FnMut(Usage)) {
+        self.verbs.census(each);
+        self.management.borrow().census(each);
+        self.ipoib.borrow().census(each);
+        self.net.borrow().census(each);
+        self.clients.borrow().census(each);
+        self.buffers.iter().for_each(|pool| each(pool.usage()));
+    }
+
+    pub fn counters(&self, each: &mut dyn FnMut(&'static str, u64)) {
+        self.verbs.counters(each);
+        self.management.borrow().counters(each);
+        self.ipoib.borrow().counters(each);
+        self.net.borrow().counters(each);
+    }
+}
+
+fn interface_config(settings: &Settings) -> Config {
+    Config {
+        port: settings.port.number(),
+        pkey: settings.pkey,
+        mode: match settings.mode {
+            Mode::Datagram => ironband_ipoib::Mode::Datagram,
+            Mode::Connected => ironband_ipoib::Mode::Connected,
+        },
+        mtu: settings.mtu,
+        ipv4: match settings.ip {
+            Ip::Dhcp => None,
+            Ip::Static(address, prefix) => Some(Ipv4Cidr::new(address, prefix)),
+        },
+        ipv6: settings
+            .ip6
+            .map(|(address, prefix)| Ipv6Cidr::new(address, prefix)),
+        gateway: settings.gateway,
+        gateway6: settings.gateway6,
+        client_id: settings.client_id.as_ref().and_then(|id| ClientId::new(id)),
+    }
+}
