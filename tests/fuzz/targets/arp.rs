@@ -1,0 +1,4 @@
+//! ARP packets.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| ironband_ipoib::fuzz::arp(data));

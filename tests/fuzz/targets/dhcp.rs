@@ -1,0 +1,4 @@
+//! A DHCP server's messages.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| ironband_ipoib::fuzz::dhcp(data));
