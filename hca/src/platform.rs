@@ -53,6 +53,9 @@ pub unsafe trait Platform {
     /// Sets memory aside for good, with both addresses aligned to the power of two `align`.
     /// Called while the node starts and during the card's first bring-up.
     fn allocate_dma(&self, len: usize, align: usize) -> Option<DmaBlock>;
+    /// For a test platform that checks the card's DMA: a buffer or a page of a ring has become free,
+    /// or has been taken. Called only in builds with debug assertions.
+    fn note_dma_use(&self, _bus: u64, _len: usize, _in_use: bool) {}
 
     /// The message that makes the machine run the node, or `None` if it has to poll. The driver
     /// writes the card's MSI-X table itself, after every reset.

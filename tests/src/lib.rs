@@ -1,1 +1,3 @@
 //! Host tests of the firmware crates on the card model.
+
+pub mod platform;

@@ -32,8 +32,20 @@ struct Descriptor<'m> {
     pool: &'m BufferPool<'m>,
 }
 
+impl Descriptor<'_> {
+    #[inline]
+    fn note_use(&self, in_use: bool) {
+        if cfg!(debug_assertions) {
+            self.pool
+                .platform
+                .note_dma_use(self.bus, self.capacity as usize, in_use);
+        }
+    }
+}
+
 /// A fixed number of equal buffers.
 pub struct BufferPool<'m> {
+    platform: &'m dyn Platform,
     name: &'static str,
     count: usize,
     buffer_len: usize,
@@ -60,6 +72,7 @@ impl<'m> BufferPool<'m> {
         let pool = &*arena.place(
             name,
             Self {
+                platform,
                 name,
                 count,
                 buffer_len,
@@ -84,6 +97,7 @@ impl<'m> BufferPool<'m> {
             pool,
         })?;
         for descriptor in descriptors.iter().rev() {
+            descriptor.note_use(false);
             descriptor.link.set(pool.free.replace(Some(descriptor)));
         }
         Ok(pool)
@@ -95,6 +109,7 @@ impl<'m> BufferPool<'m> {
         let descriptor = self.free.get().ok_or(PoolFull(self.name))?;
         self.free.set(descriptor.link.get());
         self.available.set(self.available.get() - 1);
+        descriptor.note_use(true);
         descriptor.start.set(0);
         descriptor.len.set(0);
         descriptor.cookie.set(0);
@@ -278,6 +293,7 @@ impl Drop for Buffer<'_> {
         let mut next = Some(self.0);
         while let Some(descriptor) = next {
             next = descriptor.segment.take();
+            descriptor.note_use(false);
             let pool = descriptor.pool;
             descriptor.link.set(pool.free.replace(Some(descriptor)));
             pool.available.set(pool.available.get() + 1);

@@ -185,10 +185,7 @@ impl<'m> Driver<'m> {
             quarantine: BufferQueue::new(),
             doorbells: Doorbells::new(platform),
             records: Records::new(platform, limits)?,
-            pages: Pages::new(
-                arena,
-                Region::allocate(platform, "queue rings", queue_bytes)?,
-            )?,
+            pages: Pages::new(arena, platform, queue_bytes)?,
             mtt: None,
             eq: None,
         })
@@ -240,10 +237,10 @@ impl<'m> Driver<'m> {
         self.events.pop()
     }
 
-    /// Forgets all that the card had, as it is about to be reset. Every id goes stale now.
+    /// Forgets all that the card had, as it is about to be reset. Every id goes stale now,
+    /// and rings and buffers stay taken until [`Self::reclaim`].
     pub fn abandon(&mut self) {
         let quarantine = &mut self.quarantine;
-        self.pages.abandon(quarantine);
         self.qps
             .drain(|mut qp| quarantine.append(&mut qp.receives.held));
         self.mrs.drain(|region| quarantine.push(region.buffer));
@@ -259,12 +256,18 @@ impl<'m> Driver<'m> {
         (self.eq, self.mtt, self.fault) = (None, None, None);
     }
 
+    /// The card has been reset, so what it could reach may be used again.
+    pub fn reclaim(&mut self) {
+        self.quarantine = BufferQueue::new();
+        self.pages.clear();
+    }
+
     pub fn census(&self) -> [Usage; 10] {
         let mut pages = self.pages.usage();
         // The EQ is the driver's own, and not part of what the limits give to its users.
         let own = EventQueue::bytes(&self.limits) / super::dma::PAGE;
         pages.capacity -= own;
-        pages.used -= if self.eq.is_some() { own } else { 0 };
+        pages.used = pages.used.saturating_sub(own);
         let held = self.quarantine.len();
         [
             self.pds.usage(),

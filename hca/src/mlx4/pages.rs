@@ -8,7 +8,7 @@ use core::cell::Cell;
 use super::dma::{PAGE, Region};
 use super::layout::context::RingPages;
 use super::layout::entry::wqe::CHUNK;
-use crate::{Arena, Buffer, BufferQueue, OutOfMemory, PoolFull, Usage};
+use crate::{Arena, Buffer, OutOfMemory, Platform, PoolFull, Usage};
 
 const NAME: &str = "queue pages";
 pub const MTT_BYTES: usize = 8;
@@ -42,6 +42,7 @@ pub struct Run<'m> {
 }
 
 pub struct Pages<'m> {
+    platform: &'m dyn Platform,
     memory: Region<'m>,
     slots: &'m [Slot<'m>],
     /// A bit for each page.
@@ -53,16 +54,24 @@ pub struct Pages<'m> {
 }
 
 impl<'m> Pages<'m> {
-    pub fn new(arena: &mut Arena<'m>, memory: Region<'m>) -> Result<Self, OutOfMemory> {
+    pub fn new(
+        arena: &mut Arena<'m>,
+        platform: &'m dyn Platform,
+        bytes: usize,
+    ) -> Result<Self, OutOfMemory> {
+        let memory = Region::allocate(platform, NAME, bytes)?;
         let count = memory.len() / PAGE;
-        Ok(Self {
+        let pages = Self {
+            platform,
             memory,
             slots: arena.slice(NAME, count * SLOTS_PER_PAGE, |_| Slot::default())?,
             taken: arena.slice(NAME, count.div_ceil(64), |_| 0)?,
             lowest_free: 0,
             used: 0,
             first_mtt: 0,
-        })
+        };
+        (0..count).for_each(|page| pages.note_use(page));
+        Ok(pages)
     }
 
     pub fn count(&self) -> usize {
@@ -98,11 +107,7 @@ impl<'m> Pages<'m> {
         }
         self.flip(first, count);
         self.used += count;
-        Ok(Run {
-            first,
-            memory: self.memory.part(first * PAGE, count * PAGE),
-            slots: &self.slots[first * SLOTS_PER_PAGE..][..count * SLOTS_PER_PAGE],
-        })
+        Ok(self.run(first, count))
     }
 
     /// For a ring that the card has let go of. Buffers still in its slots go to their pools.
@@ -114,13 +119,13 @@ impl<'m> Pages<'m> {
         self.lowest_free = self.lowest_free.min(run.first);
     }
 
-    /// Frees every page at once, and moves the buffers in their slots to `quarantine`.
-    pub fn abandon(&mut self, quarantine: &mut BufferQueue<'m>) {
-        for buffer in self.slots.iter().filter_map(|slot| slot.buffer.take()) {
-            quarantine.push(buffer);
+    /// After a reset: frees every page, and the buffers in their slots.
+    pub fn clear(&mut self) {
+        for page in 0..self.count() {
+            if self.is_taken(page) {
+                self.give_back(self.run(page, 1));
+            }
         }
-        self.taken.fill(0);
-        (self.lowest_free, self.used) = (0, 0);
     }
 
     pub fn locate(&self, run: &Run<'_>) -> RingPages {
@@ -148,9 +153,32 @@ impl<'m> Pages<'m> {
         end
     }
 
+    fn run(&self, first: usize, count: usize) -> Run<'m> {
+        Run {
+            first,
+            memory: self.memory.part(first * PAGE, count * PAGE),
+            slots: &self.slots[first * SLOTS_PER_PAGE..][..count * SLOTS_PER_PAGE],
+        }
+    }
+
+    fn is_taken(&self, page: usize) -> bool {
+        self.taken[page / 64] >> (page % 64) & 1 != 0
+    }
+
+    fn note_use(&self, page: usize) {
+        if cfg!(debug_assertions) {
+            self.platform.note_dma_use(
+                self.memory.bus() + (page * PAGE) as u64,
+                PAGE,
+                self.is_taken(page),
+            );
+        }
+    }
+
     fn flip(&mut self, first: usize, count: usize) {
         for page in first..first + count {
             self.taken[page / 64] ^= 1 << (page % 64);
+            self.note_use(page);
         }
     }
 }

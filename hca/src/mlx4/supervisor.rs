@@ -15,7 +15,7 @@ use super::pci::Function;
 use super::startup::{self, FirmwareMemory, Running};
 use super::{Mlx4, lifecycle, mad, multicast, port};
 use crate::verbs::{DeviceState, Event, Fault};
-use crate::{BufferQueue, Duration, Task};
+use crate::{Duration, Task};
 
 const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
 /// After a start that failed, doubling each time.
@@ -48,7 +48,7 @@ impl<'m> Mlx4<'m> {
         loop {
             let mut outcome = function.reset(task).await;
             if outcome.is_ok() {
-                self.driver().quarantine = BufferQueue::new();
+                self.driver().reclaim();
             }
             if self.driver().stopping {
                 return function.release_ownership();
