@@ -1,0 +1,8 @@
+//! The parts of the machine layer that touch no hardware, so that their tests run on the host.
+
+#![forbid(unsafe_code)]
+
+pub mod aml;
+pub mod handover;
+pub mod regions;
+pub mod terminal;

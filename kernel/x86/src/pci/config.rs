@@ -1,0 +1,140 @@
+//! PCI configuration space: memory-mapped where ACPI describes it, and otherwise by I/O port.
+
+use core::ops::RangeInclusive;
+
+use acpi::mcfg::McfgEntry;
+use pci_types::{CommandRegister, ConfigRegionAccess, PciAddress, PciHeader};
+use x86_64::instructions::port::Port;
+
+use crate::memory::{self, Access};
+
+const DEVICES_PER_BUS: u8 = 32;
+const FUNCTIONS_PER_DEVICE: u8 = 8;
+const MAPPED_FUNCTION_BYTES: u16 = 4096;
+const MAPPED_BUS_BYTES: u64 = 1 << 20;
+const PORT_FUNCTION_BYTES: u16 = 256;
+const ADDRESS_PORT: u16 = 0xcf8;
+const DATA_PORT: u16 = 0xcfc;
+const PORT_ENABLE: u32 = 1 << 31;
+const COMMAND_OFFSET: u16 = 0x04;
+
+/// A range of buses, and the way to their configuration space.
+#[derive(Clone)]
+pub struct Segment {
+    number: u16,
+    buses: RangeInclusive<u8>,
+    /// Where bus 0 would be mapped.
+    mapped: Option<u64>,
+}
+
+/// One function's configuration space.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub address: PciAddress,
+    mapped: Option<u64>,
+}
+
+fn routing_id(address: PciAddress) -> u16 {
+    u16::from_be_bytes([address.bus(), address.device() * FUNCTIONS_PER_DEVICE + address.function()])
+}
+
+impl Segment {
+    pub fn by_port() -> Self {
+        Self { number: 0, buses: 0..=u8::MAX, mapped: None }
+    }
+
+    pub fn map(entry: &McfgEntry) -> Option<Self> {
+        let buses = entry.bus_number_start..=entry.bus_number_end;
+        let skipped = u64::from(entry.bus_number_start) * MAPPED_BUS_BYTES;
+        let start = entry.base_address.checked_add(skipped)?;
+        let bytes = buses.len() as u64 * MAPPED_BUS_BYTES;
+        let mapped = memory::map(start, bytes, Access::Uncached).ok()?.as_ptr() as u64;
+        Some(Self { number: entry.pci_segment_group, buses, mapped: Some(mapped.wrapping_sub(skipped)) })
+    }
+
+    /// Every function that is present. All buses are tried, because a server has several root
+    /// buses and only AML lists them.
+    pub fn functions(&self) -> impl Iterator<Item = Function> {
+        let slots = self.buses.clone().flat_map(|bus| (0..DEVICES_PER_BUS).map(move |at| (bus, at)));
+        slots.flat_map(move |(bus, device)| {
+            let first = self.function(bus, device, 0);
+            let count = match first.is_present() {
+                true if first.header().has_multiple_functions(first) => FUNCTIONS_PER_DEVICE,
+                present => present.into(),
+            };
+            (0..count).map(move |at| self.function(bus, device, at)).filter(Function::is_present)
+        })
+    }
+
+    fn function(&self, bus: u8, device: u8, function: u8) -> Function {
+        let address = PciAddress::new(self.number, bus, device, function);
+        let offset = u64::from(routing_id(address)) * u64::from(MAPPED_FUNCTION_BYTES);
+        Function { address, mapped: self.mapped.map(|base| base.wrapping_add(offset)) }
+    }
+}
+
+impl Function {
+    pub fn header(&self) -> PciHeader {
+        PciHeader::new(self.address)
+    }
+
+    fn is_present(&self) -> bool {
+        !matches!(self.header().id(self).0, 0 | u16::MAX)
+    }
+
+    /// Leaves the status register beside it alone, where writing a one clears an error.
+    pub fn change_command(&self, set: CommandRegister, clear: CommandRegister) {
+        let command = self.header().command(self).difference(clear).union(set);
+        self.write_dword(COMMAND_OFFSET, command.bits().into());
+    }
+
+    fn reaches(&self, offset: u16) -> bool {
+        let bytes = if self.mapped.is_some() { MAPPED_FUNCTION_BYTES } else { PORT_FUNCTION_BYTES };
+        offset < bytes && offset.is_multiple_of(4)
+    }
+
+    fn data_port(&self, offset: u16) -> Port<u32> {
+        let selector = PORT_ENABLE | u32::from(routing_id(self.address)) << 8 | u32::from(offset);
+        // SAFETY: this is the configuration port of every PC, and no interrupt handler uses it.
+        unsafe { Port::new(ADDRESS_PORT).write(selector) };
+        Port::new(DATA_PORT)
+    }
+
+    /// All ones if `offset` is out of reach.
+    pub fn read_dword(&self, offset: u16) -> u32 {
+        if !self.reaches(offset) {
+            return u32::MAX;
+        }
+        // SAFETY: the offset is aligned, and inside this function's space.
+        unsafe {
+            match self.mapped {
+                Some(base) => ((base + u64::from(offset)) as *const u32).read_volatile(),
+                None => self.data_port(offset).read(),
+            }
+        }
+    }
+
+    pub fn write_dword(&self, offset: u16, value: u32) {
+        if !self.reaches(offset) {
+            return;
+        }
+        // SAFETY: as in `read_dword`.
+        unsafe {
+            match self.mapped {
+                Some(base) => ((base + u64::from(offset)) as *mut u32).write_volatile(value),
+                None => self.data_port(offset).write(value),
+            }
+        }
+    }
+}
+
+/// Serves `pci_types`, whose headers are only ever made from this function's own address.
+impl ConfigRegionAccess for Function {
+    unsafe fn read(&self, _: PciAddress, offset: u16) -> u32 {
+        self.read_dword(offset)
+    }
+
+    unsafe fn write(&self, _: PciAddress, offset: u16, value: u32) {
+        self.write_dword(offset, value);
+    }
+}

@@ -1,0 +1,141 @@
+//! Builds the node, runs it, and ends as it asks.
+
+use core::{
+    fmt::{Display, Write},
+    pin::pin,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    task::{Context, Poll, Waker},
+};
+
+use ironband_hca::{Arena, Instant, OutOfMemory, Platform};
+use ironband_kernel::{Boot, Ending, Limits, Machine, Node, Runner};
+
+use crate::{
+    boot::Computer,
+    clock::Clock,
+    console,
+    cpu::interrupts::{INPUT, ROUND},
+    fatal,
+    idle::Idle,
+    memory,
+    pci::{self, Card, NoCard},
+    power::{self, ExitStatus},
+};
+
+/// The node's pools may take half of the largest piece of RAM, up to this. The rest is for DMA.
+const ARENA_BYTES_MAX: usize = 8 << 30;
+const REASON_BYTES_MAX: usize = 160;
+
+static ARENA_USED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The RAM that the firmware uses, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// Code, data, stack and page tables.
+    pub kernel: usize,
+    /// The node's pools and tables.
+    pub pools: usize,
+    /// Rings and buffers, and all that the card's firmware asks for.
+    pub dma: usize,
+}
+
+/// The RAM in use. It stops growing once the card has come up for the first time.
+pub fn memory_use() -> MemoryUse {
+    let kernel = memory::kernel();
+    MemoryUse {
+        kernel: (kernel.end - kernel.start) as usize,
+        pools: ARENA_USED_BYTES.load(Relaxed),
+        dma: pci::dma_bytes(),
+    }
+}
+
+struct Pc(Clock);
+
+impl Machine for Pc {
+    fn now(&self) -> Instant {
+        self.0.now()
+    }
+
+    fn read_byte(&self) -> Option<u8> {
+        let byte = INPUT.take().then(console::read)??;
+        // There may be more, and it will raise no interrupt of its own.
+        INPUT.raise();
+        ROUND.raise();
+        Some(byte)
+    }
+
+    fn write_str(&self, text: &str) {
+        console::write(text.as_bytes());
+    }
+}
+
+fn cannot_start(error: impl Display) -> ! {
+    fatal::stop(format_args!("cannot start: {error}; check the RAM and the limits"))
+}
+
+fn place_card(
+    arena: &mut Arena<'static>,
+    card: Result<Card, NoCard>,
+) -> Result<Result<&'static dyn Platform, &'static str>, OutOfMemory> {
+    Ok(match card {
+        Ok(card) => Ok(arena.place("the card", card)?),
+        Err(reason) => {
+            let text = arena.place("a message", heapless::String::<REASON_BYTES_MAX>::new())?;
+            let _ = write!(text, "{reason}"); // At worst it is cut short.
+            Err(text.as_str())
+        }
+    })
+}
+
+impl Computer {
+    /// Runs a node, with `main` as its application, until it ends.
+    pub fn run<E: Display>(
+        self,
+        limits: &Limits,
+        main: impl AsyncFnOnce(Node<'static>) -> Result<(), E>,
+    ) -> ! {
+        self.drive(limits, async |node| node.report_app(main(node).await))
+    }
+
+    /// Runs a node with no application of its own.
+    pub fn run_appliance(self) -> ! {
+        self.drive(&Limits::DEFAULT, async |_| ())
+    }
+
+    fn drive(self, limits: &Limits, app: impl AsyncFnOnce(Node<'static>)) -> ! {
+        let Self { acpi, clock, card, config, command_line, input_interrupts } = self;
+        let arena_bytes = (memory::largest_free_bytes() / 2).min(ARENA_BYTES_MAX);
+        let memory = memory::allocate(arena_bytes, 1).unwrap_or_else(|error| cannot_start(error));
+        let arena = &mut Arena::new(memory);
+        let build = || {
+            let machine = arena.place("the machine", Pc(*clock))?;
+            let card = place_card(arena, card)?;
+            Runner::new(Boot { arena, machine, card, config, command_line, limits })
+        };
+        let runner = build().unwrap_or_else(|error| cannot_start(error));
+        ARENA_USED_BYTES.store(arena.used(), Relaxed);
+
+        let node = runner.node();
+        let mut rounds = pin!(runner.run(app(node)));
+        let mut context = Context::from_waker(Waker::noop());
+        let mut idle = Idle::new(clock, input_interrupts);
+        let ending = loop {
+            match rounds.as_mut().poll(&mut context) {
+                Poll::Ready(ending) => break ending,
+                Poll::Pending => idle.until(node.next_round()),
+            }
+        };
+
+        // The node has stopped the card, unless the card would not answer.
+        pci::stop_dma();
+        let MemoryUse { kernel, pools, dma } = memory_use();
+        defmt::info!("memory: kernel {=usize}, pools {=usize}, DMA {=usize} bytes", kernel, pools, dma);
+        match ending {
+            Ending::Reboot => power::reboot(&acpi),
+            Ending::Exit { passed: true } => power::exit(ExitStatus::Passed),
+            Ending::Exit { passed: false } => power::exit(ExitStatus::Failed),
+            _ => power::power_off(&acpi),
+        }
+    }
+}
