@@ -21,6 +21,13 @@ pub(crate) fn run() -> Result<Verdict> {
         clippy.args(DENY);
         clippy
     };
+    let fuzz_crate = |words| {
+        let mut command = cargo(words);
+        // Nothing is linked, so libFuzzer need not be compiled.
+        command.env("CUSTOM_LIBFUZZER_PATH", "libunused.a");
+        command.args(["--manifest-path", "tests/fuzz/Cargo.toml"]);
+        command
+    };
     let checks = [
         ("rustfmt", cargo("fmt --all --check")),
         ("clippy", strict(cargo("clippy --all-targets"))),
@@ -29,6 +36,11 @@ pub(crate) fn run() -> Result<Verdict> {
             strict(firmware::cargo(
                 "clippy --package ironband-x86 --lib --bins --examples",
             )?),
+        ),
+        ("rustfmt on the fuzz targets", fuzz_crate("fmt --check")),
+        (
+            "clippy on the fuzz targets",
+            strict(fuzz_crate("clippy --target-dir target")),
         ),
         ("ruff", python("ruff", &["check", "."])),
         ("ruff format", python("ruff", &["format", "--check", "."])),

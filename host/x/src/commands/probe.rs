@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail, ensure};
 use ironband_settings::command;
 use serde_json::{Value, json};
 
@@ -83,15 +83,20 @@ impl Args {
         for (flag, value) in flags {
             let Some(value) = value else { continue };
             if value.is_empty() || value.contains(|c: char| !c.is_ascii_graphic() || c == ';') {
-                return Err(anyhow!("{flag} takes a number, not {value:?}"));
+                bail!("{flag} takes a number, not {value:?}");
             }
             line += &format!(" {flag} {value}");
+            if let Err(error) = command::parse(&line) {
+                // The console's usage is not this command's.
+                let error = error.to_string();
+                let cause = error.split("; usage").next().unwrap_or_default();
+                bail!("{flag} {value}: {cause}");
+            }
         }
         if self.sweep {
             line += " --sweep";
         }
-        command::parse(&line).map_err(|error| anyhow!("{error}"))?;
-        anyhow::ensure!(
+        ensure!(
             line.len() <= command::LINE_BYTES_MAX,
             "the flags' values are too long"
         );

@@ -121,8 +121,7 @@ impl Spec {
     /// Errors name `path`, and the lab's files are relative to it.
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self> {
         let checker = Checker { text, path };
-        let file = toml::from_str(text)
-            .map_err(|error| checker.error(error.span().unwrap_or_default(), error.message()))?;
+        let file = toml::from_str(text).map_err(|error| checker.toml_error(&error))?;
         checker.lab(file)
     }
 
@@ -148,6 +147,21 @@ impl Checker<'_> {
             self.path.display(),
             self.line(&span)
         )
+    }
+
+    fn toml_error(&self, error: &toml::de::Error) -> anyhow::Error {
+        let span = error.span().unwrap_or_default();
+        // The parser takes `none` for a misspelt `nan`, and `firmware` for `false`.
+        let (before, found) = self.text.split_at_checked(span.start).unwrap_or_default();
+        let bare_word = before.trim_end_matches(' ').ends_with('=')
+            && found.starts_with(char::is_alphabetic)
+            && self.text.parse::<toml::Table>().is_err();
+        let hint = if bare_word {
+            " (text goes in quotes)"
+        } else {
+            ""
+        };
+        self.error(span, format_args!("{}{hint}", error.message()))
     }
 
     /// Gives what `check` finds wrong with a value the value's line.

@@ -6,6 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ironband_settings::Then;
+use ironband_settings::command::VERDICT;
+use serde_json::Value;
 
 use super::console::Screen;
 use super::file::Kind;
@@ -32,16 +35,12 @@ pub(crate) fn attach(lab: &mut Lab, name: &str) -> Result<Verdict> {
 
 fn run_input(lab: &mut Lab, name: &str) -> Result<Verdict> {
     let index = lab.index(name)?;
-    let kind = lab.nodes[index].kind;
-    lab.wait(index, Duration::MAX, |screen| {
-        Node::is_at_prompt(kind, screen)
-    })?;
-    if kind == Kind::Firmware {
+    let mut passed = await_script(lab, index)?;
+    if lab.nodes[index].kind == Kind::Firmware {
         for (_, line) in lab.nodes[index].console.screen().transcript.since(0) {
             say!("{line}");
         }
     }
-    let mut passed = true;
     for line in io::stdin().lock().lines() {
         let line = line?;
         if !line.trim().is_empty() {
@@ -50,6 +49,22 @@ fn run_input(lab: &mut Lab, name: &str) -> Result<Verdict> {
         }
     }
     Ok(Verdict::passed_if(passed))
+}
+
+/// Waits for a node's `run=` commands, and for its end if that follows. Says whether they passed.
+fn await_script(lab: &mut Lab, index: usize) -> Result<bool> {
+    let Some(then) = lab.nodes[index].after_script else {
+        return Ok(true);
+    };
+    let mut verdict = None;
+    // The firmware's own `wait` and its commands' timeouts bound this.
+    lab.wait(index, Duration::MAX, |screen| {
+        let mut lines = screen.transcript.since(0);
+        let json = lines.find_map(|(_, line)| line.strip_prefix(VERDICT));
+        verdict = json.and_then(|json| serde_json::from_str::<Value>(json).ok());
+        verdict.is_some() && matches!(then, Then::Stay | Then::Reboot)
+    })?;
+    Ok(verdict.is_some_and(|verdict| verdict["result"] == "pass"))
 }
 
 fn converse(lab: &mut Lab, name: &str) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fs;
 use std::process::ExitStatus;
 
 use anyhow::Result;
-use ironband_settings::command;
+use ironband_settings::{Then, command};
 
 use super::check::{NodeSpec, Software};
 use super::console::{Console, Filter, Screen};
@@ -56,27 +56,26 @@ pub(super) struct Node {
     pub cursor: usize,
     /// Whether a step has accounted for the guest's ending.
     pub ending_seen: bool,
-    /// It has `run=` commands, which may need the lab's steps before they can finish.
-    pub headless: bool,
+    /// If it has `run=` commands, what it does after them.
+    pub after_script: Option<Then>,
     machine: Machine,
     verbose: bool,
 }
 
 impl Node {
     pub(super) fn start(spec: &NodeSpec, mut machine: Machine, verbose: bool) -> Result<Self> {
-        let headless = match &spec.software {
-            Software::Firmware(firmware) => crate::input::check_settings(&firmware.config)?
-                .run
-                .is_some(),
-            _ => false,
+        let settings = match &spec.software {
+            Software::Firmware(firmware) => Some(crate::input::check_settings(&firmware.config)?),
+            _ => None,
         };
+        let scripted = settings.filter(|settings| settings.run.is_some());
         Ok(Self {
             name: spec.slot.name.clone(),
             kind: spec.software.kind(),
             console: switch_on(&mut machine, verbose.then(|| spec.slot.name.clone()))?,
             cursor: 0,
             ending_seen: false,
-            headless,
+            after_script: scripted.map(|settings| settings.then),
             machine,
             verbose,
         })
@@ -101,14 +100,6 @@ impl Node {
                 .transcript
                 .since(start)
                 .any(|(_, line)| line.starts_with(prompt))
-    }
-
-    /// Whether the guest has finished what it does by itself, and takes a command.
-    pub(super) fn is_at_prompt(kind: Kind, screen: &Screen) -> bool {
-        match kind {
-            Kind::Firmware => screen.transcript.partial() == command::PROMPT,
-            Kind::Linux | Kind::Ipxe => Self::has_prompted(kind, screen, 0),
-        }
     }
 
     /// The keys that run `command`.

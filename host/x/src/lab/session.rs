@@ -102,7 +102,8 @@ impl Lab {
     }
 
     fn await_boot(&mut self, index: usize) -> Result<()> {
-        if self.nodes[index].headless {
+        // `run=` commands hide the prompt, and may need the steps before they can finish.
+        if self.nodes[index].after_script.is_some() {
             Ok(())
         } else {
             self.await_prompt(index, 0)

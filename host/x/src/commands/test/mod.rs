@@ -46,7 +46,10 @@ pub(crate) fn run(args: &Args) -> Result<Verdict> {
         ensure!(!tally.is_empty(), "no test matches {filter:?}");
     }
     for suite in suites {
-        (suite.run)(&mut tally, args.long)?;
+        // The other suites still run when one cannot be set up.
+        if let Err(error) = (suite.run)(&mut tally, args.long) {
+            tally.test(suite.name, || Err(error));
+        }
     }
     labs.run(
         &Options {

@@ -1,27 +1,95 @@
 //! The suites of tests that are not labs.
 
-use anyhow::Result;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
 
 use super::tally::Tally;
-use crate::project::cargo;
+use crate::commands::sim;
+use crate::process;
+use crate::project::{self, cargo};
+use crate::terminal::progress;
+use crate::tools::cache;
+
+const SEEDS: &str = "0..500";
+const SEEDS_LONG: &str = "0..20000";
+const CARGO_FUZZ: &str = "cargo-fuzz@^0.13";
+const FUZZ_SECONDS: u32 = 300;
 
 pub(super) struct Suite {
     pub name: &'static str,
     /// Only `--long` runs it.
     pub long: bool,
-    /// Told whether `--long` was given. An error is one of set-up.
+    /// Told whether `--long` was given.
     pub run: fn(&mut Tally, bool) -> Result<()>,
 }
 
-pub(super) const ALL: &[Suite] = &[Suite {
-    name: "rust",
-    long: false,
-    run: |tally, _| rust_tests_matching("", tally),
-}];
+pub(super) const ALL: &[Suite] = &[
+    Suite {
+        name: "rust",
+        long: false,
+        run: |tally, _| rust_tests_matching("", tally),
+    },
+    Suite {
+        name: "simulator",
+        long: false,
+        run: simulate,
+    },
+    Suite {
+        name: "fuzz",
+        long: true,
+        run: |tally, _| fuzz(tally),
+    },
+];
 
 pub(super) fn rust_tests_matching(filter: &str, tally: &mut Tally) -> Result<()> {
     for words in ["test --no-fail-fast", "test --package ironband-x86 --lib"] {
         tally.rust("rust", cargo(words).arg("--").arg(filter))?;
+    }
+    Ok(())
+}
+
+fn succeeds(command: &mut Command) -> Result<()> {
+    let status = process::status(command)?;
+    ensure!(status.success(), "it ended with {status}");
+    Ok(())
+}
+
+fn simulate(tally: &mut Tally, long: bool) -> Result<()> {
+    let seeds = if long { SEEDS_LONG } else { SEEDS };
+    let mut simulator = sim::simulator()?;
+    tally.test(&format!("simulator, seeds {seeds}"), || {
+        succeeds(simulator.args(["--seeds", seeds]))
+    });
+    Ok(())
+}
+
+fn fuzz(tally: &mut Tally) -> Result<()> {
+    let tool = cache::entry("cargo-fuzz", CARGO_FUZZ, |folder| {
+        let _progress = progress(format!("Building {CARGO_FUZZ}"));
+        let mut install = cargo(&format!("install --debug --locked {CARGO_FUZZ}"));
+        process::output(install.arg("--root").arg(folder)).map(drop)
+    })?;
+    let cargo_fuzz = |action| {
+        let mut command = Command::new(tool.join("bin/cargo-fuzz"));
+        command
+            .current_dir(project::root())
+            .args([action, "--fuzz-dir", "tests/fuzz"]);
+        command
+    };
+    for target in process::output(&mut cargo_fuzz("list"))?.lines() {
+        // Sanitizers need a nightly compiler.
+        let mut run = cargo_fuzz("run");
+        run.args([
+            "--sanitizer",
+            "none",
+            target,
+            "--",
+            "-verbosity=0",
+            "-dict=tests/fuzz/words.dict",
+        ]);
+        run.arg(format!("-max_total_time={FUZZ_SECONDS}"));
+        tally.test(&format!("fuzz/{target}"), || succeeds(&mut run));
     }
     Ok(())
 }
