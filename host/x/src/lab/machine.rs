@@ -21,9 +21,10 @@ const REPLY_TIMEOUT_MS: u32 = 60_000;
 const FIRMWARE_MIB: u32 = 256;
 const LINUX_MIB: u32 = 768;
 /// An oops or a warning ends the guest, so that it cannot go unseen. The watchdogs are off because
-/// a busy host sets them off.
+/// a busy host sets them off, and the tests of cryptography because they take a quarter of the boot.
 const LINUX_ARGUMENTS: &str = "console=ttyS0 loglevel=5 panic=-1 oops=panic panic_on_warn=1 \
-    nowatchdog no_timer_check rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests";
+    nowatchdog no_timer_check rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests \
+    tsc=reliable initcall_blacklist=crypto_kdf108_init,init_encrypted,jent_mod_init";
 const IPXE_SCRIPT: &str = "#!ipxe\nshell\n";
 
 /// What gives a q35 machine with `memory_mib` of memory the card that is served at `socket`.
