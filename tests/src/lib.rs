@@ -1,3 +1,4 @@
 //! Host tests of the firmware crates on the card model.
 
+pub mod cluster;
 pub mod platform;
