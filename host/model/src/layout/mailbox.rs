@@ -234,3 +234,31 @@ layout! {
     ATTRIBUTE = 0x10[31:16],
     SM_SL = 0x64[27:24],
 }
+
+layout! {
+    /// DIAG_RPRT's output: how often each transport error has happened.
+    diagnostics, 0x200:
+    RECEIVE_LENGTH = 0x00[31:0],
+    SEND_LENGTH = 0x04[31:0],
+    SEND_OPERATION = 0x0c[31:0],
+    RECEIVE_PROTECTION = 0x18[31:0],
+    SEND_PROTECTION = 0x1c[31:0],
+    RECEIVE_FLUSHED = 0x20[31:0],
+    SEND_FLUSHED = 0x24[31:0],
+    BAD_RESPONSE = 0x34[31:0],
+    SENT_INVALID_REQUEST = 0x44[31:0],
+    RECEIVED_INVALID_REQUEST = 0x48[31:0],
+    SENT_BAD_ACCESS = 0x4c[31:0],
+    RECEIVED_BAD_ACCESS = 0x50[31:0],
+    REMOTE_OPERATION = 0x54[31:0],
+    RETRIES_EXCEEDED = 0x5c[31:0],
+    RNR_RETRIES_EXCEEDED = 0x64[31:0],
+    NOT_READY = 0x68[31:0],
+    PEER_NOT_READY = 0x6c[31:0],
+    RECEIVED_OUT_OF_SEQUENCE = 0x100[31:0],
+    SENT_OUT_OF_SEQUENCE = 0x104[31:0],
+    DATAGRAMS_DISCARDED = 0x118[31:0],
+    REPEATS = 0x130[31:0],
+    TIMEOUTS = 0x134[31:0],
+    CQ_OVERRUNS = 0x1a0[31:0],
+}

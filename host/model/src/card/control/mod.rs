@@ -119,6 +119,7 @@ commands! {
     0x02c MODIFY_CQ Open 1 => modify_cq;
     0x02d INIT2INIT_QP Open 0 => modify_qp(Transition::InitToInit);
     0x02f SYNC_TPT Open 0 => reload_regions;
+    0x030 DIAG_RPRT Open 2 => query_diagnostics;
     0x031 NOP Any 0 => do_nothing;
     0x034 MOD_STAT_CFG Any 2 => static_configuration;
     0x035 SW2HW_SRQ Open 0 => create_srq;

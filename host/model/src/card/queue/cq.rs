@@ -6,7 +6,7 @@ use crate::card::control::{Command, Kind, Outcome};
 use crate::card::limits::{LOG_RING_ENTRIES, MASK_24};
 use crate::card::{Device, Timer};
 use crate::layout::context::cq;
-use crate::layout::mailbox::init;
+use crate::layout::mailbox::{diagnostics, init};
 use crate::layout::ring::{cq_doorbell, cq_record, cqe, eqe};
 use crate::trace::Usage;
 use crate::{MICROSECOND, Nanos};
@@ -362,6 +362,7 @@ impl Device<'_> {
             producer, consumer, ..
         } = queue.entries;
         self.hca.objects.any_cq_is_dead = true;
+        self.count_error(diagnostics::CQ_OVERRUNS);
         violation!(
             self,
             CqOverrun,

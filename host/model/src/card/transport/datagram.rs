@@ -11,7 +11,7 @@ use crate::card::limits::PORTS;
 use crate::card::queue::{Denied, Qp, Service, State, Syndrome};
 use crate::layout::array;
 use crate::layout::context::{member, qp};
-use crate::layout::mailbox::init;
+use crate::layout::mailbox::{diagnostics, init};
 use crate::layout::ring::{control, cqe, datagram};
 use crate::trace::SendForm;
 
@@ -291,6 +291,7 @@ impl Device<'_> {
             return false;
         }
         let Some(wqe) = self.take_receive_wqe(qp) else {
+            self.count_error(diagnostics::DATAGRAMS_DISCARDED);
             return false;
         };
         let message = [

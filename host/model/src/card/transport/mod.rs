@@ -1,6 +1,7 @@
 //! The data path: turns at sending, dispatch of what arrives, and failure.
 
 mod checksum;
+mod counters;
 mod datagram;
 mod receive;
 mod recovery;
@@ -19,11 +20,10 @@ pub(super) use responder::Responder;
 pub(super) use send::SendQueue;
 
 use super::Device;
-use super::control::{Command, Outcome};
-use super::limits::COUNTERS;
+
 use super::queue::{Qp, Service, State, event};
 use crate::layout::context::qp;
-use crate::layout::mailbox::counter;
+
 use crate::{MICROSECOND, MILLISECOND, Nanos};
 
 /// A QP sends at most this many packets before the next has its turn.
@@ -35,27 +35,6 @@ const BURST: Nanos = 20 * MICROSECOND;
 /// A receive queue has no doorbell, so the card looks this often for WQEs to flush.
 const FLUSH_INTERVAL_MIN: Nanos = 50 * MICROSECOND;
 const FLUSH_INTERVAL_MAX: Nanos = 100 * MILLISECOND;
-/// In QUERY_IF_STAT's modifier.
-const CLEAR_COUNTER: u32 = 1 << 31;
-
-#[derive(Clone, Copy, Default)]
-struct Traffic {
-    packets: u64,
-    bytes: u64,
-}
-
-impl Traffic {
-    fn add(&mut self, packet: &Packet) {
-        self.packets += 1;
-        self.bytes += packet.bytes().len() as u64;
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Counter {
-    sent: Traffic,
-    received: Traffic,
-}
 
 #[derive(Default)]
 pub(super) struct Transport {
@@ -66,7 +45,7 @@ pub(super) struct Transport {
     looped: VecDeque<Arrival>,
     /// SMPs in a row that found no QP0.
     unserved_smps: u32,
-    counters: Vec<Counter>,
+    counters: counters::Counters,
 }
 
 struct Arrival {
@@ -93,31 +72,9 @@ impl Transport {
         }
         (!self.ready.is_empty()).then(|| self.link_free_at.saturating_sub(BURST))
     }
-
-    fn counter(&mut self, index: u32) -> &mut Counter {
-        let index = (index % COUNTERS) as usize;
-        if self.counters.len() <= index {
-            self.counters.resize(index + 1, Counter::default());
-        }
-        &mut self.counters[index]
-    }
 }
 
 impl Device<'_> {
-    pub(super) fn query_counter(&mut self, command: &mut Command) -> Outcome {
-        let stored = self.hca.transport.counter(command.modifier);
-        let Counter { sent, received } = *stored;
-        if command.modifier & CLEAR_COUNTER != 0 {
-            *stored = Counter::default();
-        }
-        let out = &mut [0; counter::BYTES];
-        counter::RECEIVED_PACKETS.set(out, received.packets);
-        counter::RECEIVED_BYTES.set(out, received.bytes);
-        counter::SENT_PACKETS.set(out, sent.packets);
-        counter::SENT_BYTES.set(out, sent.bytes);
-        self.write_mailbox(command, out)
-    }
-
     /// Gives a QP a turn soon.
     pub(super) fn schedule(&mut self, qp: &mut Qp) {
         if !std::mem::replace(&mut qp.is_scheduled, true) {
@@ -225,7 +182,11 @@ impl Device<'_> {
         let transport = &mut self.hca.transport;
         let time = packet.bytes().len() as u64 / BYTES_PER_NANOSECOND;
         transport.link_free_at = transport.link_free_at.max(self.now).saturating_add(time);
-        transport.counter(qp.get(qp::COUNTER)).sent.add(&packet);
+        transport
+            .counters
+            .traffic(qp.get(qp::COUNTER))
+            .sent
+            .add(&packet);
         self.log.counts.packets_sent += 1;
         self.adapter.send(self.now, port, packet);
     }
@@ -292,7 +253,8 @@ impl Device<'_> {
         };
         self.hca
             .transport
-            .counter(qp.get(qp::COUNTER))
+            .counters
+            .traffic(qp.get(qp::COUNTER))
             .received
             .add(packet);
         if !qp.service.is_connected() {

@@ -217,6 +217,7 @@ impl Device<'_> {
     }
 
     fn fail_receive_at(&mut self, qp: &Qp, index: u32, syndrome: Syndrome) {
+        self.count_failure(syndrome, false);
         self.complete(
             qp.get(qp::RECEIVE_CQ),
             Completion::failed(qp.number, index, false, syndrome),

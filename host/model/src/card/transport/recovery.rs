@@ -8,6 +8,8 @@ use crate::card::Device;
 use crate::card::limits::MASK_24;
 use crate::card::queue::{Denied, Qp, Syndrome};
 use crate::layout::context::qp;
+use crate::layout::mailbox::diagnostics;
+
 use crate::{MICROSECOND, Nanos};
 
 /// The syndromes of the AETH.
@@ -127,7 +129,10 @@ impl Device<'_> {
                 self.wait_for_receiver(qp, receiver_delay(syndrome & aeth::CODE_MASK));
             }
             aeth::SEQUENCE_ERROR if qp.requester.is_waiting_for_receiver => {}
-            aeth::SEQUENCE_ERROR => self.retry(qp),
+            aeth::SEQUENCE_ERROR => {
+                self.count_error(diagnostics::SENT_OUT_OF_SEQUENCE);
+                self.retry(qp);
+            }
             aeth::INVALID_REQUEST => self.fail_oldest(qp, Syndrome::RemoteInvalidRequest),
             aeth::ACCESS_ERROR => self.fail_oldest(qp, Syndrome::RemoteAccess),
             aeth::OPERATION_ERROR => self.fail_oldest(qp, Syndrome::RemoteOperation),
@@ -136,6 +141,7 @@ impl Device<'_> {
     }
 
     fn wait_for_receiver(&mut self, qp: &mut Qp, delay: Nanos) {
+        self.count_error(diagnostics::PEER_NOT_READY);
         let requester = &mut qp.requester;
         match requester.rnr_retries_left {
             _ if requester.is_waiting_for_receiver => return,
@@ -151,6 +157,7 @@ impl Device<'_> {
         if std::mem::take(&mut qp.requester.is_waiting_for_receiver) {
             self.go_back(qp);
         } else {
+            self.count_error(diagnostics::TIMEOUTS);
             self.retry(qp);
         }
     }

@@ -14,6 +14,7 @@ use crate::card::limits::MASK_24;
 use crate::card::queue::{Denied, Grant, Qp, Right, Service, State, Syndrome, event};
 use crate::layout::Field;
 use crate::layout::context::qp;
+use crate::layout::mailbox::diagnostics;
 
 /// A PSN less than this far ahead of the expected one is early; any other is a repeat.
 const PSN_HALF_RANGE: u32 = 1 << 23;
@@ -115,9 +116,11 @@ impl Device<'_> {
             return self.receive_unreliable(qp, packet, ahead == 0);
         }
         if ahead >= PSN_HALF_RANGE {
+            self.count_error(diagnostics::REPEATS);
             answer_again(&mut qp.responder, packet);
         } else if ahead > 0 {
             if !std::mem::replace(&mut qp.responder.is_out_of_sequence, true) {
+                self.count_error(diagnostics::RECEIVED_OUT_OF_SEQUENCE);
                 qp.responder
                     .acknowledge(qp.responder.expected_psn, aeth::SEQUENCE_ERROR);
             }
@@ -330,13 +333,23 @@ impl Device<'_> {
     fn refuse_request(&mut self, qp: &mut Qp, psn: u32, refusal: Refusal) {
         let (syndrome, event) = match refusal {
             Refusal::NotReady => {
+                self.count_error(diagnostics::NOT_READY);
                 qp.responder.is_out_of_sequence = true;
                 return qp
                     .responder
                     .acknowledge(psn, aeth::NOT_READY | qp.get(qp::RNR_TIMER) as u8);
             }
-            Refusal::Invalid => (aeth::INVALID_REQUEST, Some(event::INVALID_REQUEST)),
-            Refusal::Access => (aeth::ACCESS_ERROR, Some(event::ACCESS_ERROR)),
+            Refusal::Invalid => (
+                aeth::INVALID_REQUEST,
+                Some((
+                    event::INVALID_REQUEST,
+                    diagnostics::RECEIVED_INVALID_REQUEST,
+                )),
+            ),
+            Refusal::Access => (
+                aeth::ACCESS_ERROR,
+                Some((event::ACCESS_ERROR, diagnostics::RECEIVED_BAD_ACCESS)),
+            ),
             Refusal::Local(Syndrome::LocalLength) => (aeth::INVALID_REQUEST, None),
             Refusal::Local(_) => (aeth::OPERATION_ERROR, None),
         };
@@ -347,7 +360,8 @@ impl Device<'_> {
                 break;
             }
         }
-        if let Some(kind) = event {
+        if let Some((kind, counter)) = event {
+            self.count_error(counter);
             self.raise_event(kind, qp.number);
         }
         self.enter_error(qp);

@@ -503,6 +503,7 @@ impl Device<'_> {
 
     pub(super) fn fail_send(&mut self, qp: &mut Qp, index: u32, syndrome: Syndrome) {
         qp.send.retired = index.wrapping_add(1);
+        self.count_failure(syndrome, true);
         self.complete(
             qp.get(qp::SEND_CQ),
             Completion::failed(qp.number, index, true, syndrome),
