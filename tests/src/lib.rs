@@ -1,4 +1,5 @@
 //! Host tests of the firmware crates on the card model.
 
+pub mod bare;
 pub mod cluster;
 pub mod platform;

@@ -1,0 +1,7 @@
+//! The mlx4 driver on the card model, through the verbs alone. Any violation fails a test.
+
+mod bring_up;
+mod datagram;
+mod faults;
+mod reliable;
+mod rig;

@@ -1,0 +1,173 @@
+//! The driver with none of the layers above it, for tests of the verbs themselves. The least that
+//! a subnet manager needs on QP0 is served here, so that ports become active.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::pin;
+
+use ironband_hca::ib::{AddressVector, GRH_LEN, Lid, MAD_LEN, Port, Qkey, Qpn, Rate};
+use ironband_hca::mlx4::{Limits, Mlx4};
+use ironband_hca::verbs::{
+    Access, Ah, Completion, Cq, Done, Error, Event, MadOrigin, Operation, Owner, Payload, Pd, Qp, QpKind,
+    QpSpec, ReceiveQueue, ReceiveSide, Send, SendFlags, Tag, Transition, Verbs,
+};
+use ironband_hca::{BufferPool, BufferQueue, Id, Platform};
+
+use crate::platform::Host;
+
+const BUFFERS: usize = 1024;
+const BUFFER_LEN: usize = 4096 + GRH_LEN;
+const SMP_DEPTH: u32 = 8;
+const AGENT: Tag = Tag { owner: Owner::Mad, token: 0 };
+
+/// The transitions that make a datagram QP ready to send.
+pub fn datagram_steps(qkey: Qkey) -> [Transition; 3] {
+    let init = Transition::Init { pkey_index: 0, qkey, access: Access::NONE };
+    [init, Transition::ReadyToReceive(None), Transition::ReadyToSend(None)]
+}
+
+pub fn vector(port: Port, dlid: Lid) -> AddressVector {
+    AddressVector { port, dlid, sl: 0, source_path_bits: 0, rate: Rate(0), global: None }
+}
+
+/// A driver on a host.
+pub struct Bare<'m> {
+    pub host: &'m Host,
+    pub verbs: &'m Mlx4<'m>,
+    pub buffers: &'m BufferPool<'m>,
+    /// Every event that is not the agent's, oldest first.
+    pub events: RefCell<Vec<Event>>,
+    smps: &'m BufferPool<'m>,
+}
+
+impl<'m> Bare<'m> {
+    pub fn new(host: &'m Host, limits: &Limits) -> &'m Self {
+        let mut arena = host.arena();
+        let mut pool = |name, count, len| BufferPool::new(&mut arena, host, name, count, len).expect("it fits");
+        let (buffers, smps) = (pool("test buffers", BUFFERS, BUFFER_LEN), pool("SMPs", 64, GRH_LEN + MAD_LEN));
+        let verbs = Mlx4::new(&mut arena, host, host.schedule(), limits).expect("it fits");
+        arena.place("test state", Self { host, verbs, buffers, events: RefCell::default(), smps }).expect("it fits")
+    }
+
+    /// The host's one future. It ends after a shutdown.
+    pub async fn run(&self) {
+        let mut driver = pin!(self.verbs.run(self.host.schedule().task()));
+        let mut agent = None;
+        poll_fn(|context| {
+            self.verbs.service(self.host.now());
+            while let Some(event) = self.verbs.next_event() {
+                match event {
+                    Event::DeviceUp => agent = Agent::open(self.verbs).ok(),
+                    Event::DeviceLost(_) => agent = None,
+                    Event::Completions(AGENT) | Event::Qp(AGENT, _) | Event::Closed(AGENT) => continue,
+                    _ => {}
+                }
+                self.events.borrow_mut().push(event);
+            }
+            if let Some(agent) = &mut agent {
+                // Its queues go stale when the card fails or shuts down.
+                let _ = agent.step(self.verbs, self.smps);
+            }
+            driver.as_mut().poll(context)
+        })
+        .await;
+    }
+
+    /// The name and use of each pool that is not empty, the test's buffers included.
+    pub fn in_use(&self) -> Vec<(&'static str, usize)> {
+        let mut pools = vec![self.buffers.usage(), self.smps.usage()];
+        self.verbs.census(&mut |usage| pools.push(usage));
+        pools.iter().filter(|usage| usage.used != 0).map(|usage| (usage.name, usage.used)).collect()
+    }
+
+    /// Up to 64 completions.
+    pub fn poll(&self, cq: Id<Cq>) -> Result<Vec<Completion<'m>>, Error> {
+        poll(self.verbs, cq)
+    }
+}
+
+fn poll<'m>(verbs: &Mlx4<'m>, cq: Id<Cq>) -> Result<Vec<Completion<'m>>, Error> {
+    let mut completions = heapless::Vec::<_, 64>::new();
+    verbs.poll_cq(cq, completions.as_mut_view())?;
+    Ok(completions.into_iter().collect())
+}
+
+struct Agent {
+    pd: Id<Pd>,
+    cq: Id<Cq>,
+    qps: Vec<(Port, Id<Qp>)>,
+    ahs: HashMap<(Port, Lid), Id<Ah>>,
+}
+
+impl Agent {
+    fn open(verbs: &Mlx4<'_>) -> Result<Self, Error> {
+        let (pd, cq) = (verbs.create_pd()?.id(), verbs.create_cq(4 * SMP_DEPTH, AGENT)?.id());
+        let mut qps = Vec::new();
+        for port in [Port(1), Port(2)].into_iter().filter(|&port| verbs.port(port).is_some()) {
+            let (qp, _) = verbs.create_qp(&QpSpec {
+                kind: QpKind::Smi,
+                port,
+                pd,
+                send_cq: cq,
+                receive_cq: cq,
+                send_depth: SMP_DEPTH,
+                send_segments: 1,
+                inline_len: 0,
+                receive: ReceiveSide::Own { depth: SMP_DEPTH, segments: 1 },
+                tag: AGENT,
+            })?;
+            datagram_steps(Qkey(0)).iter().try_for_each(|step| verbs.modify_qp(qp.id(), step))?;
+            qps.push((port, qp.id()));
+        }
+        Ok(Self { pd, cq, qps, ahs: HashMap::new() })
+    }
+
+    fn step<'m>(&mut self, verbs: &Mlx4<'m>, smps: &'m BufferPool<'m>) -> Result<(), Error> {
+        verbs.arm_cq(self.cq)?;
+        for completion in poll(verbs, self.cq)? {
+            let port = self.qps.iter().find(|&&(_, qp)| qp == completion.qp).ok_or(Error::Stale)?.0;
+            // The card's own traps come from LID 0.
+            if let (Done::Datagram { source, .. }, Some(smp)) = (completion.done, completion.buffer)
+                && source.lid != Lid(0)
+            {
+                let origin = MadOrigin { source, smi: true, grh: None };
+                verbs.process_mad(port, smp, Some(origin), source.lid.0.into())?;
+            }
+        }
+        while let Some(processed) = verbs.next_processed_mad() {
+            if let Ok(Some(reply)) = processed.reply {
+                self.reply(verbs, processed.port, Lid(processed.token as u16), reply)?;
+            }
+        }
+        for &(_, qp) in &self.qps {
+            for _ in 0..verbs.receive_room(ReceiveQueue::Qp(qp))? {
+                verbs.post_receive(ReceiveQueue::Qp(qp), &mut BufferQueue::from(smps.take()?))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn reply<'m>(&mut self, verbs: &Mlx4<'m>, port: Port, dlid: Lid, mut smp: ironband_hca::Buffer<'m>) -> Result<(), Error> {
+        const CLASS: usize = 1;
+        const DIRECTED: u8 = 0x81;
+        const STATUS: usize = 4;
+        const RETURNING: u8 = 0x80;
+        const HOP_POINTER: usize = 6;
+        const RETURN_PATH: usize = 192;
+        if smp[CLASS] == DIRECTED {
+            let hop = usize::from(smp[HOP_POINTER]) % 64;
+            smp[STATUS] |= RETURNING;
+            smp[RETURN_PATH + hop] = port.0;
+        }
+        let ah = match self.ahs.get(&(port, dlid)) {
+            Some(&ah) => ah,
+            None => verbs.create_ah(self.pd, &vector(port, dlid))?.id(),
+        };
+        self.ahs.insert((port, dlid), ah);
+        let qp = self.qps.iter().find(|&&(at, _)| at == port).ok_or(Error::Stale)?.1;
+        let operation = Operation::Datagram { ah, qpn: Qpn::SMI, qkey: Qkey(0), pkey_index: 0 };
+        let request = Send { id: 0, operation, payload: Payload::Buffer(smp), flags: SendFlags::SIGNAL };
+        verbs.post_send(qp, &mut [request]).map_err(|failed| failed.error)
+    }
+}
