@@ -29,11 +29,17 @@ fn works(options: HostOptions, configure: impl FnOnce(&mut CardConfig)) -> Devic
 fn failure(options: HostOptions, configure: impl FnOnce(&mut CardConfig)) -> String {
     let mut rig = Rig::new();
     let node = rig.boot(rig.card(configure), options, &Limits::default());
-    rig.wait("failure", Duration::from_secs(12), || node.verbs.state() != DeviceState::Starting);
-    let DeviceState::Failed(fault) = node.verbs.state() else { panic!("{:?}", node.verbs.state()) };
+    rig.wait("failure", Duration::from_secs(12), || {
+        node.verbs.state() != DeviceState::Starting
+    });
+    let DeviceState::Failed(fault) = node.verbs.state() else {
+        panic!("{:?}", node.verbs.state())
+    };
     assert_eq!(node.verbs.create_pd().unwrap_err(), Error::DeviceDown);
     node.verbs.shutdown();
-    rig.wait("stop", Duration::from_secs(5), || node.verbs.state() == DeviceState::Stopped);
+    rig.wait("stop", Duration::from_secs(5), || {
+        node.verbs.state() == DeviceState::Stopped
+    });
     fault.to_string()
 }
 
@@ -44,7 +50,10 @@ fn both_profiles_work_at_both_speeds() {
             let info = works(HostOptions::default(), |card| {
                 (card.profile, card.timing, card.scribble) = (profile, timing, true);
             });
-            assert_eq!((info.model, info.firmware, info.port_count), ("ConnectX-3", firmware, 2));
+            assert_eq!(
+                (info.model, info.firmware, info.port_count),
+                ("ConnectX-3", firmware, 2)
+            );
             assert!(info.interrupts && info.checksum_offload && info.atomics);
         }
     }
@@ -54,13 +63,22 @@ fn both_profiles_work_at_both_speeds() {
 fn port_attributes_come_from_the_card_and_the_fabric() {
     let (rig, node, _) = Rig::pair();
     let port = node.verbs.port(PORT).unwrap();
-    assert_eq!(port.gid.guid().0, node.verbs.info().unwrap().node_guid.0 + 1);
-    assert_eq!((port.gid.prefix(), port.mtu_max, port.lanes), (0xfe80 << 48, Mtu::B4096, 4));
+    assert_eq!(
+        port.gid.guid().0,
+        node.verbs.info().unwrap().node_guid.0 + 1
+    );
+    assert_eq!(
+        (port.gid.prefix(), port.mtu_max, port.lanes),
+        (0xfe80 << 48, Mtu::B4096, 4)
+    );
     assert!(port.lid.0 != 0 && port.sm_lid.0 != 0 && port.lid != port.sm_lid);
     assert_eq!(node.verbs.pkey(PORT, 0), Some(Pkey(0xffff)));
     assert_eq!(node.verbs.pkey(PORT, port.pkey_count), None);
     assert_eq!(node.verbs.port(Port(2)).unwrap().state, PortState::Down);
-    assert_eq!((node.verbs.port(Port(0)), node.verbs.port(Port(3))), (None, None));
+    assert_eq!(
+        (node.verbs.port(Port(0)), node.verbs.port(Port(3))),
+        (None, None)
+    );
     drop(rig);
 }
 
@@ -73,7 +91,10 @@ fn changes_by_the_subnet_manager_are_reported_with_or_without_management_events(
         rig.wait_active(node, PORT);
         let guid = node.verbs.port(PORT).unwrap().gid.guid().0;
         let changed = |rig: &mut Rig, wanted: fn(PortChanges) -> bool| {
-            rig.event(node, |event| matches!(event, Event::PortChanged { port: PORT, changes } if wanted(changes)).then_some(()));
+            rig.event(node, |event| {
+                matches!(event, Event::PortChanged { port: PORT, changes } if wanted(changes))
+                    .then_some(())
+            });
         };
 
         rig.runner.run_for(SOON);
@@ -86,9 +107,13 @@ fn changes_by_the_subnet_manager_are_reported_with_or_without_management_events(
         rig.runner.run_for(SOON);
         let all = node.events.take();
         let seen = |wanted: fn(&PortChanges) -> bool| {
-            all.iter().any(|event| matches!(event, Event::PortChanged { changes, .. } if wanted(changes)))
+            all.iter()
+                .any(|event| matches!(event, Event::PortChanged { changes, .. } if wanted(changes)))
         };
-        assert!(seen(|changes| changes.address) && seen(|changes| changes.pkeys), "{all:?}");
+        assert!(
+            seen(|changes| changes.address) && seen(|changes| changes.pkeys),
+            "{all:?}"
+        );
         assert_eq!(node.verbs.port(PORT).unwrap().lid.0, 77);
         assert_eq!(node.verbs.pkey(PORT, 1), Some(Pkey(0x8001)));
 
@@ -102,7 +127,9 @@ fn changes_by_the_subnet_manager_are_reported_with_or_without_management_events(
 fn a_disabled_port_goes_down_and_comes_back() {
     let (mut rig, node, peer) = Rig::pair();
     node.verbs.set_port_enabled(PORT, false);
-    rig.wait("link down", SOON, || node.verbs.port(PORT).unwrap().state == PortState::Down);
+    rig.wait("link down", SOON, || {
+        node.verbs.port(PORT).unwrap().state == PortState::Down
+    });
     node.verbs.set_port_enabled(PORT, true);
     rig.wait_active(node, PORT);
     rig.exchange(node, peer);
@@ -110,7 +137,9 @@ fn a_disabled_port_goes_down_and_comes_back() {
 
 #[test]
 fn f1_no_command_is_given_until_a_slow_reset_is_over() {
-    works(HostOptions::default(), |card| (card.reset_lag, card.reset_time) = (5 * MILLISECOND, Some(SECOND)));
+    works(HostOptions::default(), |card| {
+        (card.reset_lag, card.reset_time) = (5 * MILLISECOND, Some(SECOND))
+    });
 }
 
 #[test]
@@ -133,7 +162,10 @@ fn f2_a_card_left_running_works_for_two_boots_and_does_no_dma_after_each() {
         let before = rig.bench.world().card(card).counts().bus_transactions();
         sender.send(operation, sender.payload(b"anyone there?"));
         rig.runner.run_for(Duration::from_secs(15));
-        assert_eq!(rig.bench.world().card(card).counts().bus_transactions(), before);
+        assert_eq!(
+            rig.bench.world().card(card).counts().bus_transactions(),
+            before
+        );
     }
     assert_ne!(numbers[0], numbers[1]);
 }
@@ -147,7 +179,10 @@ fn f3_an_unplugged_port_costs_few_commands_and_is_noticed_within_a_second() {
     rig.bench.plug(card, 2);
     let node = rig.boot(card, HostOptions::default(), &Limits::default());
     rig.wait_active(node, Port(2));
-    let (a, b) = (rig.datagram(node, |spec| spec.port = Port(2)), rig.datagram(node, |spec| spec.port = Port(2)));
+    let (a, b) = (
+        rig.datagram(node, |spec| spec.port = Port(2)),
+        rig.datagram(node, |spec| spec.port = Port(2)),
+    );
     let operation = a.to(b);
     rig.runner.run_for(SOON);
     let now = rig.bench.world().now();
@@ -163,21 +198,36 @@ fn f3_an_unplugged_port_costs_few_commands_and_is_noticed_within_a_second() {
     assert!(counter(node, "card_commands") - before <= 20);
 
     rig.bench.plug(card, 1);
-    rig.wait("link", Duration::from_secs(1), || node.verbs.port(PORT).unwrap().state == PortState::Init);
+    rig.wait("link", Duration::from_secs(1), || {
+        node.verbs.port(PORT).unwrap().state == PortState::Init
+    });
 }
 
 #[test]
 fn f4_intx_is_never_needed() {
     for intx in [Intx::Dead, Intx::Stuck] {
         assert!(works(HostOptions::default(), |card| card.intx = intx).interrupts);
-        assert!(!works(HostOptions::default(), |card| (card.intx, card.msix) = (intx, false)).interrupts);
+        assert!(
+            !works(HostOptions::default(), |card| (card.intx, card.msix) =
+                (intx, false))
+            .interrupts
+        );
     }
 }
 
 #[test]
 fn f4_a_machine_whose_interrupts_are_absent_or_lost_polls() {
     for interrupts in [Interrupts::None, Interrupts::Lost] {
-        assert!(!works(HostOptions { interrupts, ..HostOptions::default() }, |_| {}).interrupts);
+        assert!(
+            !works(
+                HostOptions {
+                    interrupts,
+                    ..HostOptions::default()
+                },
+                |_| {}
+            )
+            .interrupts
+        );
     }
 }
 
@@ -206,9 +256,15 @@ fn f14_a_card_that_cannot_work_is_named_for_what_it_lacks() {
         (|card| card.ports = [PortKind::Ethernet; 2], "Ethernet-only"),
         (|card| card.device_id = 0x1004, "virtual function"),
         (|card| card.device_id = 0x1013, "ConnectX-4"),
-        (|card| card.never_answers = true, "does not answer: command 0x4 timed out"),
+        (
+            |card| card.never_answers = true,
+            "does not answer: command 0x4 timed out",
+        ),
         (|card| card.dma_blocked = true, "IOMMU"),
-        (|card| card.refused_opcodes = vec![0x07], "refused command 0x7 with status 0x2"),
+        (
+            |card| card.refused_opcodes = vec![0x07],
+            "refused command 0x7 with status 0x2",
+        ),
     ];
     for (configure, words) in cases {
         let line = failure(HostOptions::default(), configure);
@@ -218,7 +274,13 @@ fn f14_a_card_that_cannot_work_is_named_for_what_it_lacks() {
 
 #[test]
 fn too_little_memory_for_the_firmware_is_named() {
-    let line = failure(HostOptions { dma_bytes: 8 << 20, ..HostOptions::default() }, |_| {});
+    let line = failure(
+        HostOptions {
+            dma_bytes: 8 << 20,
+            ..HostOptions::default()
+        },
+        |_| {},
+    );
     assert!(line.contains("firmware area"), "{line}");
 }
 
@@ -232,7 +294,9 @@ fn an_ethernet_port_is_left_alone() {
 
 #[test]
 fn shutdown_at_any_moment_of_bring_up_leaves_nothing() {
-    let moments = [0, 500_000].into_iter().chain((0..40).map(|step| 1_000_000 + step * step * 5));
+    let moments = [0, 500_000]
+        .into_iter()
+        .chain((0..40).map(|step| 1_000_000 + step * step * 5));
     for micros in moments {
         let mut rig = Rig::new();
         let node = rig.start(|_| {});
@@ -259,5 +323,9 @@ fn an_idle_driver_wakes_only_a_few_times_a_second() {
     rig.runner.run_for(Duration::from_secs(1));
     let before = rig.runner.rounds(node.host);
     rig.runner.run_for(Duration::from_secs(5));
-    assert!(rig.runner.rounds(node.host) - before <= 30, "{}", rig.runner.rounds(node.host) - before);
+    assert!(
+        rig.runner.rounds(node.host) - before <= 30,
+        "{}",
+        rig.runner.rounds(node.host) - before
+    );
 }

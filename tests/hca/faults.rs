@@ -16,11 +16,20 @@ const WRITE_MCG: u16 = 0x26;
 const GROUP: Gid = Gid([0xff; 16]);
 
 fn refuse(opcode: u16) -> Injected {
-    Injected::FailCommand { opcode: Some(opcode), status: 1 }
+    Injected::FailCommand {
+        opcode: Some(opcode),
+        status: 1,
+    }
 }
 
 fn lost(rig: &mut Rig, node: Node) -> Fault {
-    rig.event(node, |event| if let Event::DeviceLost(fault) = event { Some(fault) } else { None })
+    rig.event(node, |event| {
+        if let Event::DeviceLost(fault) = event {
+            Some(fault)
+        } else {
+            None
+        }
+    })
 }
 
 #[test]
@@ -30,7 +39,10 @@ fn a_fatal_error_makes_ids_stale_holds_buffers_until_the_reset_and_ends_in_a_wor
     for _ in 0..3 {
         let (end, _) = rig.connected(node, peer, |_| {});
         end.receive(10);
-        let (mr, _) = node.verbs.register(end.spec.pd, end.buffer(b"lent"), Access::ALL, tag(0)).unwrap();
+        let (mr, _) = node
+            .verbs
+            .register(end.spec.pd, end.buffer(b"lent"), Access::ALL, tag(0))
+            .unwrap();
         rig.expect(node, Event::MrReady(tag(0), Ok(())));
         rig.inject(node, Injected::Fatal);
         end.send(Operation::Send, end.payload(b"never sent"));
@@ -38,7 +50,10 @@ fn a_fatal_error_makes_ids_stale_holds_buffers_until_the_reset_and_ends_in_a_wor
         let started = rig.bench.now();
         assert!(matches!(lost(&mut rig, node), Fault::Fatal { .. }));
         assert!(rig.bench.now() - started <= Duration::from_millis(1001));
-        assert_eq!(end.try_send(Operation::Send, Payload::Empty), Err(Error::Stale));
+        assert_eq!(
+            end.try_send(Operation::Send, Payload::Empty),
+            Err(Error::Stale)
+        );
         assert!(node.verbs.close_mr(mr).is_none());
         assert_eq!(buffers_held(node), 12);
 
@@ -54,8 +69,19 @@ fn a_fatal_error_makes_ids_stale_holds_buffers_until_the_reset_and_ends_in_a_wor
 #[test]
 fn a_close_that_the_card_refuses_or_never_answers_ends_in_a_reset() {
     let timeout = Fault::CommandTimeout { opcode: TO_RESET };
-    let refusal = Fault::Command { opcode: TO_RESET, status: 1 };
-    for (injected, fault) in [(Injected::LoseCommand { opcode: Some(TO_RESET) }, timeout), (refuse(TO_RESET), refusal)] {
+    let refusal = Fault::Command {
+        opcode: TO_RESET,
+        status: 1,
+    };
+    for (injected, fault) in [
+        (
+            Injected::LoseCommand {
+                opcode: Some(TO_RESET),
+            },
+            timeout,
+        ),
+        (refuse(TO_RESET), refusal),
+    ] {
         let (mut rig, node, peer) = Rig::pair();
         let end = rig.datagram(node, |_| {});
         end.receive(8);
@@ -75,9 +101,13 @@ fn memory_is_never_reused_if_the_card_cannot_be_reset() {
     rig.datagram(node, |_| {}).receive(8);
     rig.bench.world().config_mut(node.host.card()).reset_time = Some(1_000 * SECOND);
     rig.inject(node, Injected::Fatal);
-    rig.wait("failure", LONG, || matches!(node.verbs.state(), DeviceState::Failed(Fault::NoAnswer(_))));
+    rig.wait("failure", LONG, || {
+        matches!(node.verbs.state(), DeviceState::Failed(Fault::NoAnswer(_)))
+    });
     node.verbs.shutdown();
-    rig.wait("stop", Duration::from_secs(5), || node.verbs.state() == DeviceState::Stopped);
+    rig.wait("stop", Duration::from_secs(5), || {
+        node.verbs.state() == DeviceState::Stopped
+    });
     assert_eq!(buffers_held(node), 8);
 }
 
@@ -85,7 +115,9 @@ fn memory_is_never_reused_if_the_card_cannot_be_reset() {
 fn a_card_that_comes_back_late_from_a_reset_is_started_after_all() {
     let mut rig = Rig::new();
     let node = rig.start(|card| card.reset_time = Some(6 * SECOND));
-    rig.wait("failure", LONG, || matches!(node.verbs.state(), DeviceState::Failed(_)));
+    rig.wait("failure", LONG, || {
+        matches!(node.verbs.state(), DeviceState::Failed(_))
+    });
     rig.bench.world().config_mut(node.host.card()).reset_time = None;
     rig.wait_active(node, PORT);
 }
@@ -95,11 +127,19 @@ fn a_refused_transition_drops_the_rest_and_can_be_tried_again() {
     let (mut rig, node, _) = Rig::pair();
     let end = rig.open(node, QpKind::Datagram, |_| {});
     rig.inject(node, refuse(INIT2RTR));
-    datagram_steps(QKEY).iter().for_each(|step| node.verbs.modify_qp(end.qp, step).unwrap());
-    let error = Error::Command { opcode: INIT2RTR, status: 1 };
+    datagram_steps(QKEY)
+        .iter()
+        .for_each(|step| node.verbs.modify_qp(end.qp, step).unwrap());
+    let error = Error::Command {
+        opcode: INIT2RTR,
+        status: 1,
+    };
     rig.expect(node, Event::Qp(end.spec.tag, QpEvent::Settled(Err(error))));
     assert_eq!(node.verbs.qp_state(end.qp), Ok(QpState::Init));
-    assert_eq!(node.verbs.modify_qp(end.qp, &Transition::ReadyToSend(None)), Err(Error::WrongState));
+    assert_eq!(
+        node.verbs.modify_qp(end.qp, &Transition::ReadyToSend(None)),
+        Err(Error::WrongState)
+    );
     rig.modify(end, &datagram_steps(QKEY)[1..]);
 }
 
@@ -109,7 +149,9 @@ fn a_refused_cq_fails_its_qp_and_both_still_close() {
     rig.inject(node, refuse(SW2HW_CQ));
     let end = rig.open(node, QpKind::Datagram, |_| {});
     end.receive(3);
-    datagram_steps(QKEY).iter().for_each(|step| node.verbs.modify_qp(end.qp, step).unwrap());
+    datagram_steps(QKEY)
+        .iter()
+        .for_each(|step| node.verbs.modify_qp(end.qp, step).unwrap());
     rig.expect(node, Event::QueueFailed(end.spec.tag));
     rig.expect(node, Event::Qp(end.spec.tag, QpEvent::Failed));
     node.verbs.close_cq(Handle::new(end.spec.send_cq));
@@ -123,9 +165,24 @@ fn a_refused_attach_is_reported_and_can_be_tried_again() {
     let (mut rig, node, _) = Rig::pair();
     let end = rig.datagram(node, |_| {});
     rig.inject(node, refuse(WRITE_MCG));
-    for result in [Err(Error::Command { opcode: WRITE_MCG, status: 1 }), Ok(())] {
+    for result in [
+        Err(Error::Command {
+            opcode: WRITE_MCG,
+            status: 1,
+        }),
+        Ok(()),
+    ] {
         node.verbs.attach(end.qp, GROUP, Lid(0xc000)).unwrap();
-        rig.expect(node, Event::Qp(end.spec.tag, QpEvent::Attached { group: GROUP, result }));
+        rig.expect(
+            node,
+            Event::Qp(
+                end.spec.tag,
+                QpEvent::Attached {
+                    group: GROUP,
+                    result,
+                },
+            ),
+        );
     }
     rig.shut_down(node);
 }
@@ -134,8 +191,16 @@ fn a_refused_attach_is_reported_and_can_be_tried_again() {
 fn a_slow_command_holds_up_no_other_qp() {
     let (mut rig, node, peer) = Rig::pair();
     let slow = rig.open(node, QpKind::Datagram, |_| {});
-    rig.inject(node, Injected::SlowCommand { opcode: Some(INIT2RTR), delay: 8 * SECOND });
-    datagram_steps(QKEY).iter().for_each(|step| node.verbs.modify_qp(slow.qp, step).unwrap());
+    rig.inject(
+        node,
+        Injected::SlowCommand {
+            opcode: Some(INIT2RTR),
+            delay: 8 * SECOND,
+        },
+    );
+    datagram_steps(QKEY)
+        .iter()
+        .for_each(|step| node.verbs.modify_qp(slow.qp, step).unwrap());
     rig.runner.run_for(SOON);
     rig.exchange(node, peer);
     assert_eq!(node.verbs.qp_state(slow.qp), Ok(QpState::Init));
@@ -143,14 +208,22 @@ fn a_slow_command_holds_up_no_other_qp() {
 }
 
 #[test]
-fn unknown_events_are_counted_and_the_firmwares_requests_are_answered() {
+fn stray_events_are_counted_and_the_firmwares_requests_are_answered() {
     const UNKNOWN: u8 = 0x3d;
+    const ABOUT_NO_QP: u8 = 0x13;
     const OPERATION_REQUIRED: u8 = 0x1a;
     let (mut rig, node, peer) = Rig::pair();
-    rig.inject(node, Injected::Event { kind: UNKNOWN });
-    rig.inject(node, Injected::Event { kind: OPERATION_REQUIRED });
+    for kind in [UNKNOWN, ABOUT_NO_QP, OPERATION_REQUIRED] {
+        rig.inject(node, Injected::Event { kind });
+    }
     rig.exchange(node, peer);
-    assert_eq!((counter(node, "card_events_unexpected"), counter(node, "card_faults")), (1, 0));
+    assert_eq!(
+        (
+            counter(node, "card_events_unexpected"),
+            counter(node, "card_faults")
+        ),
+        (1, 0)
+    );
     let trace = rig.trace(node);
     assert!(trace.contains("GET_OP_REQ"), "{trace}");
 }
@@ -160,8 +233,8 @@ fn a_card_works_once_its_commands_stop_failing_at_random() {
     for seed in 0..40 {
         let mut rig = Rig::new();
         let mut faults = Faults::default();
-(faults.slow_command, faults.failed_command) = (0.1, 0.02);
-(faults.lost_command, faults.late_interrupt) = (0.005, 0.1);
+        (faults.slow_command, faults.failed_command) = (0.1, 0.02);
+        (faults.lost_command, faults.late_interrupt) = (0.005, 0.1);
         let node = rig.start(|card| (card.seed, card.faults) = (seed, faults));
         rig.runner.run_for(Duration::from_secs(30));
         rig.inject(node, Injected::Rates(Faults::default()));

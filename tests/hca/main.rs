@@ -3,5 +3,6 @@
 mod bring_up;
 mod datagram;
 mod faults;
+mod lying_card;
 mod reliable;
 mod rig;

@@ -1,11 +1,11 @@
 //! Cards on a switch, and short ways to open queues on them.
 
-use ironband_hca::ib::{GRH_LEN, Lid, Mtu, Port, Psn, Qkey, Qpn};
+use ironband_hca::ib::{GRH_LEN, Lid, Port, Qkey, Qpn};
 use ironband_hca::mlx4::Limits;
 use ironband_hca::verbs::*;
 use ironband_hca::{Buffer, BufferQueue, Duration, Handle, Id};
 use ironband_model::{CardConfig, CardId};
-use ironband_tests::bare::{Bare, datagram_steps, vector};
+use ironband_tests::bare::{self, Bare, datagram_steps, vector};
 use ironband_tests::platform::{Bench, HostOptions, Runner};
 
 pub type Node = &'static Bare<'static>;
@@ -16,7 +16,10 @@ pub const SOON: Duration = Duration::from_millis(100);
 pub const LONG: Duration = Duration::from_secs(60);
 
 pub fn tag(token: u64) -> Tag {
-    Tag { owner: Owner::Client, token }
+    Tag {
+        owner: Owner::Client,
+        token,
+    }
 }
 
 pub struct Rig {
@@ -37,7 +40,11 @@ pub struct End {
 impl Rig {
     pub fn new() -> Self {
         let bench = Bench::new(1);
-        Self { runner: Runner::new(&bench), bench, tokens: 0 }
+        Self {
+            runner: Runner::new(&bench),
+            bench,
+            tokens: 0,
+        }
     }
 
     /// With two active nodes.
@@ -56,7 +63,11 @@ impl Rig {
     }
 
     pub fn start(&mut self, configure: impl FnOnce(&mut CardConfig)) -> Node {
-        self.boot(self.card(configure), HostOptions::default(), &Limits::default())
+        self.boot(
+            self.card(configure),
+            HostOptions::default(),
+            &Limits::default(),
+        )
     }
 
     pub fn boot(&mut self, card: CardId, options: HostOptions, limits: &Limits) -> Node {
@@ -67,20 +78,37 @@ impl Rig {
 
     #[track_caller]
     pub fn wait(&mut self, what: &str, limit: Duration, done: impl FnMut() -> bool) {
-        assert!(self.runner.run_until(limit, done), "no {what} within {limit:?}");
+        assert!(
+            self.runner.run_until(limit, done),
+            "no {what} within {limit:?}"
+        );
     }
 
     #[track_caller]
     pub fn wait_active(&mut self, node: Node, port: Port) {
-        let active = || node.verbs.port(port).is_some_and(|info| info.state == PortState::Active);
+        let active = || {
+            node.verbs
+                .port(port)
+                .is_some_and(|info| info.state == PortState::Active)
+        };
         let reached = self.runner.run_until(LONG, active);
-        assert!(reached, "{:?}, {:?}", node.verbs.state(), node.verbs.port(port));
+        assert!(
+            reached,
+            "{:?}, {:?}",
+            node.verbs.state(),
+            node.verbs.port(port)
+        );
     }
 
     /// Takes the first event that `pick` accepts.
     #[track_caller]
     pub fn event<T>(&mut self, node: Node, pick: impl Fn(Event) -> Option<T>) -> T {
-        let position = || node.events.borrow().iter().position(|&event| pick(event).is_some());
+        let position = || {
+            node.events
+                .borrow()
+                .iter()
+                .position(|&event| pick(event).is_some())
+        };
         let came = self.runner.run_until(LONG, || position().is_some());
         assert!(came, "only {:?}", node.events.borrow());
         let at = position().unwrap();
@@ -130,12 +158,20 @@ impl Rig {
             send_depth: 32,
             send_segments: 1,
             inline_len: 0,
-            receive: ReceiveSide::Own { depth: 128, segments: 1 },
+            receive: ReceiveSide::Own {
+                depth: 128,
+                segments: 1,
+            },
             tag,
         };
         adjust(&mut spec);
         let (qp, grant) = node.verbs.create_qp(&spec).unwrap();
-        End { node, spec, qp: qp.id(), qpn: grant.qpn }
+        End {
+            node,
+            spec,
+            qp: qp.id(),
+            qpn: grant.qpn,
+        }
     }
 
     #[track_caller]
@@ -148,7 +184,14 @@ impl Rig {
 
     pub fn datagram(&mut self, node: Node, adjust: impl FnOnce(&mut QpSpec)) -> End {
         let end = self.open(node, QpKind::Datagram, adjust);
-        self.modify(end, &datagram_steps(if end.spec.kind == QpKind::Gsi { Qkey::GSI } else { QKEY }));
+        self.modify(
+            end,
+            &datagram_steps(if end.spec.kind == QpKind::Gsi {
+                Qkey::GSI
+            } else {
+                QKEY
+            }),
+        );
         end
     }
 
@@ -158,7 +201,10 @@ impl Rig {
     }
 
     pub fn connected(&mut self, a: Node, b: Node, adjust: impl Fn(&mut QpSpec)) -> (End, End) {
-        let (a, b) = (self.open(a, QpKind::Reliable, &adjust), self.open(b, QpKind::Reliable, &adjust));
+        let (a, b) = (
+            self.open(a, QpKind::Reliable, &adjust),
+            self.open(b, QpKind::Reliable, &adjust),
+        );
         self.connect(a, b);
         (a, b)
     }
@@ -168,7 +214,11 @@ impl Rig {
     pub fn completions(&mut self, end: End, count: usize) -> Vec<Completion<'static>> {
         let mut all = Vec::new();
         self.runner.run_until(LONG, || {
-            all.extend(std::iter::repeat_with(|| end.poll()).take_while(|batch| !batch.is_empty()).flatten());
+            all.extend(
+                std::iter::repeat_with(|| end.poll())
+                    .take_while(|batch| !batch.is_empty())
+                    .flatten(),
+            );
             all.len() >= count
         });
         assert_eq!(all.len(), count, "{all:?}");
@@ -199,23 +249,7 @@ impl Rig {
 }
 
 pub fn reliable_steps(own: End, peer: End) -> [Transition; 3] {
-    // Close to the end of the 24 bits, so that they wrap.
-    const PSN: Psn = Psn(0x00ff_fff0);
-    let remote = RemoteQp {
-        vector: vector(own.spec.port, peer.lid()),
-        mtu: Mtu::B2048,
-        qpn: peer.qpn,
-        receive_psn: PSN,
-        responder_depth: 4,
-        rnr_timer: 1,
-        pkey_index: 0,
-    };
-    let rules = SendRules { psn: PSN, ack_timeout: 14, retries: 7, rnr_retries: 7, initiator_depth: 4 };
-    [
-        Transition::Init { pkey_index: 0, qkey: Qkey(0), access: Access::ALL },
-        Transition::ReadyToReceive(Some(remote)),
-        Transition::ReadyToSend(Some(rules)),
-    ]
+    bare::reliable_steps(vector(own.spec.port, peer.lid()), peer.qpn)
 }
 
 impl End {
@@ -244,18 +278,43 @@ impl End {
     pub fn receive(self, count: usize) {
         let mut buffers = BufferQueue::new();
         (0..count).for_each(|_| buffers.push(self.buffer(&[])));
-        self.node.verbs.post_receive(self.queue(), &mut buffers).unwrap();
+        self.node
+            .verbs
+            .post_receive(self.queue(), &mut buffers)
+            .unwrap();
     }
 
     /// How to send `peer` a datagram.
     pub fn to(self, peer: End) -> Operation {
-        let ah = self.node.verbs.create_ah(self.spec.pd, &vector(self.spec.port, peer.lid())).unwrap().id();
-        Operation::Datagram { ah, qpn: peer.qpn, qkey: QKEY, pkey_index: 0 }
+        let ah = self
+            .node
+            .verbs
+            .create_ah(self.spec.pd, &vector(self.spec.port, peer.lid()))
+            .unwrap()
+            .id();
+        Operation::Datagram {
+            ah,
+            qpn: peer.qpn,
+            qkey: QKEY,
+            pkey_index: 0,
+        }
     }
 
-    pub fn try_send(self, operation: Operation, payload: Payload<'_, 'static>) -> Result<(), Error> {
-        let request = Send { id: 0, operation, payload, flags: SendFlags::SIGNAL };
-        self.node.verbs.post_send(self.qp, &mut [request]).map_err(|failed| failed.error)
+    pub fn try_send(
+        self,
+        operation: Operation,
+        payload: Payload<'_, 'static>,
+    ) -> Result<(), Error> {
+        let request = Send {
+            id: 0,
+            operation,
+            payload,
+            flags: SendFlags::SIGNAL,
+        };
+        self.node
+            .verbs
+            .post_send(self.qp, &mut [request])
+            .map_err(|failed| failed.error)
     }
 
     #[track_caller]
@@ -275,7 +334,8 @@ pub fn pattern(len: usize) -> Vec<u8> {
 
 pub fn counter(node: Node, name: &str) -> u64 {
     let mut found = None;
-    node.verbs.counters(&mut |held, value| found = found.or((held == name).then_some(value)));
+    node.verbs
+        .counters(&mut |held, value| found = found.or((held == name).then_some(value)));
     found.unwrap()
 }
 

@@ -6,29 +6,79 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
 
-use ironband_hca::ib::{AddressVector, GRH_LEN, Lid, MAD_LEN, Port, Qkey, Qpn, Rate};
+use ironband_hca::ib::{AddressVector, GRH_LEN, Lid, MAD_LEN, Mtu, Port, Psn, Qkey, Qpn, Rate};
 use ironband_hca::mlx4::{Limits, Mlx4};
 use ironband_hca::verbs::{
-    Access, Ah, Completion, Cq, Done, Error, Event, MadOrigin, Operation, Owner, Payload, Pd, Qp, QpKind,
-    QpSpec, ReceiveQueue, ReceiveSide, Send, SendFlags, Tag, Transition, Verbs,
+    Access, Ah, Completion, Cq, Done, Error, Event, MadOrigin, Operation, Owner, Payload, Pd, Qp,
+    QpKind, QpSpec, ReceiveQueue, ReceiveSide, RemoteQp, Send, SendFlags, SendRules, Tag,
+    Transition, Verbs,
 };
 use ironband_hca::{BufferPool, BufferQueue, Id, Platform};
 
 use crate::platform::Host;
 
-const BUFFERS: usize = 1024;
+const BUFFERS: usize = 512;
 const BUFFER_LEN: usize = 4096 + GRH_LEN;
 const SMP_DEPTH: u32 = 8;
-const AGENT: Tag = Tag { owner: Owner::Mad, token: 0 };
+const AGENT: Tag = Tag {
+    owner: Owner::Mad,
+    token: 0,
+};
 
 /// The transitions that make a datagram QP ready to send.
 pub fn datagram_steps(qkey: Qkey) -> [Transition; 3] {
-    let init = Transition::Init { pkey_index: 0, qkey, access: Access::NONE };
-    [init, Transition::ReadyToReceive(None), Transition::ReadyToSend(None)]
+    let init = Transition::Init {
+        pkey_index: 0,
+        qkey,
+        access: Access::NONE,
+    };
+    [
+        init,
+        Transition::ReadyToReceive(None),
+        Transition::ReadyToSend(None),
+    ]
+}
+
+/// The same for a reliable QP.
+pub fn reliable_steps(vector: AddressVector, qpn: Qpn) -> [Transition; 3] {
+    // Close to the end of the 24 bits, so that they wrap.
+    const PSN: Psn = Psn(0x00ff_fff0);
+    let remote = RemoteQp {
+        vector,
+        mtu: Mtu::B2048,
+        qpn,
+        receive_psn: PSN,
+        responder_depth: 4,
+        rnr_timer: 1,
+        pkey_index: 0,
+    };
+    let rules = SendRules {
+        psn: PSN,
+        ack_timeout: 14,
+        retries: 7,
+        rnr_retries: 7,
+        initiator_depth: 4,
+    };
+    [
+        Transition::Init {
+            pkey_index: 0,
+            qkey: Qkey(0),
+            access: Access::ALL,
+        },
+        Transition::ReadyToReceive(Some(remote)),
+        Transition::ReadyToSend(Some(rules)),
+    ]
 }
 
 pub fn vector(port: Port, dlid: Lid) -> AddressVector {
-    AddressVector { port, dlid, sl: 0, source_path_bits: 0, rate: Rate(0), global: None }
+    AddressVector {
+        port,
+        dlid,
+        sl: 0,
+        source_path_bits: 0,
+        rate: Rate(0),
+        global: None,
+    }
 }
 
 /// A driver on a host.
@@ -44,10 +94,26 @@ pub struct Bare<'m> {
 impl<'m> Bare<'m> {
     pub fn new(host: &'m Host, limits: &Limits) -> &'m Self {
         let mut arena = host.arena();
-        let mut pool = |name, count, len| BufferPool::new(&mut arena, host, name, count, len).expect("it fits");
-        let (buffers, smps) = (pool("test buffers", BUFFERS, BUFFER_LEN), pool("SMPs", 64, GRH_LEN + MAD_LEN));
+        let mut pool = |name, count, len| {
+            BufferPool::new(&mut arena, host, name, count, len).expect("it fits")
+        };
+        let (buffers, smps) = (
+            pool("test buffers", BUFFERS, BUFFER_LEN),
+            pool("SMPs", 64, GRH_LEN + MAD_LEN),
+        );
         let verbs = Mlx4::new(&mut arena, host, host.schedule(), limits).expect("it fits");
-        arena.place("test state", Self { host, verbs, buffers, events: RefCell::default(), smps }).expect("it fits")
+        arena
+            .place(
+                "test state",
+                Self {
+                    host,
+                    verbs,
+                    buffers,
+                    events: RefCell::default(),
+                    smps,
+                },
+            )
+            .expect("it fits")
     }
 
     /// The host's one future. It ends after a shutdown.
@@ -60,7 +126,9 @@ impl<'m> Bare<'m> {
                 match event {
                     Event::DeviceUp => agent = Agent::open(self.verbs).ok(),
                     Event::DeviceLost(_) => agent = None,
-                    Event::Completions(AGENT) | Event::Qp(AGENT, _) | Event::Closed(AGENT) => continue,
+                    Event::Completions(AGENT) | Event::Qp(AGENT, _) | Event::Closed(AGENT) => {
+                        continue;
+                    }
                     _ => {}
                 }
                 self.events.borrow_mut().push(event);
@@ -78,7 +146,11 @@ impl<'m> Bare<'m> {
     pub fn in_use(&self) -> Vec<(&'static str, usize)> {
         let mut pools = vec![self.buffers.usage(), self.smps.usage()];
         self.verbs.census(&mut |usage| pools.push(usage));
-        pools.iter().filter(|usage| usage.used != 0).map(|usage| (usage.name, usage.used)).collect()
+        pools
+            .iter()
+            .filter(|usage| usage.used != 0)
+            .map(|usage| (usage.name, usage.used))
+            .collect()
     }
 
     /// Up to 64 completions.
@@ -102,9 +174,15 @@ struct Agent {
 
 impl Agent {
     fn open(verbs: &Mlx4<'_>) -> Result<Self, Error> {
-        let (pd, cq) = (verbs.create_pd()?.id(), verbs.create_cq(4 * SMP_DEPTH, AGENT)?.id());
+        let (pd, cq) = (
+            verbs.create_pd()?.id(),
+            verbs.create_cq(4 * SMP_DEPTH, AGENT)?.id(),
+        );
         let mut qps = Vec::new();
-        for port in [Port(1), Port(2)].into_iter().filter(|&port| verbs.port(port).is_some()) {
+        for port in [Port(1), Port(2)]
+            .into_iter()
+            .filter(|&port| verbs.port(port).is_some())
+        {
             let (qp, _) = verbs.create_qp(&QpSpec {
                 kind: QpKind::Smi,
                 port,
@@ -114,24 +192,43 @@ impl Agent {
                 send_depth: SMP_DEPTH,
                 send_segments: 1,
                 inline_len: 0,
-                receive: ReceiveSide::Own { depth: SMP_DEPTH, segments: 1 },
+                receive: ReceiveSide::Own {
+                    depth: SMP_DEPTH,
+                    segments: 1,
+                },
                 tag: AGENT,
             })?;
-            datagram_steps(Qkey(0)).iter().try_for_each(|step| verbs.modify_qp(qp.id(), step))?;
+            datagram_steps(Qkey(0))
+                .iter()
+                .try_for_each(|step| verbs.modify_qp(qp.id(), step))?;
             qps.push((port, qp.id()));
         }
-        Ok(Self { pd, cq, qps, ahs: HashMap::new() })
+        Ok(Self {
+            pd,
+            cq,
+            qps,
+            ahs: HashMap::new(),
+        })
     }
 
     fn step<'m>(&mut self, verbs: &Mlx4<'m>, smps: &'m BufferPool<'m>) -> Result<(), Error> {
         verbs.arm_cq(self.cq)?;
         for completion in poll(verbs, self.cq)? {
-            let port = self.qps.iter().find(|&&(_, qp)| qp == completion.qp).ok_or(Error::Stale)?.0;
+            let port = self
+                .qps
+                .iter()
+                .find(|&&(_, qp)| qp == completion.qp)
+                .ok_or(Error::Stale)?
+                .0;
             // The card's own traps come from LID 0.
             if let (Done::Datagram { source, .. }, Some(smp)) = (completion.done, completion.buffer)
                 && source.lid != Lid(0)
             {
-                let origin = MadOrigin { source, smi: true, grh: None };
+                let origin = MadOrigin {
+                    source,
+                    smi: true,
+                    grh: None,
+                };
                 verbs.process_mad(port, smp, Some(origin), source.lid.0.into())?;
             }
         }
@@ -148,7 +245,13 @@ impl Agent {
         Ok(())
     }
 
-    fn reply<'m>(&mut self, verbs: &Mlx4<'m>, port: Port, dlid: Lid, mut smp: ironband_hca::Buffer<'m>) -> Result<(), Error> {
+    fn reply<'m>(
+        &mut self,
+        verbs: &Mlx4<'m>,
+        port: Port,
+        dlid: Lid,
+        mut smp: ironband_hca::Buffer<'m>,
+    ) -> Result<(), Error> {
         const CLASS: usize = 1;
         const DIRECTED: u8 = 0x81;
         const STATUS: usize = 4;
@@ -165,9 +268,26 @@ impl Agent {
             None => verbs.create_ah(self.pd, &vector(port, dlid))?.id(),
         };
         self.ahs.insert((port, dlid), ah);
-        let qp = self.qps.iter().find(|&&(at, _)| at == port).ok_or(Error::Stale)?.1;
-        let operation = Operation::Datagram { ah, qpn: Qpn::SMI, qkey: Qkey(0), pkey_index: 0 };
-        let request = Send { id: 0, operation, payload: Payload::Buffer(smp), flags: SendFlags::SIGNAL };
-        verbs.post_send(qp, &mut [request]).map_err(|failed| failed.error)
+        let qp = self
+            .qps
+            .iter()
+            .find(|&&(at, _)| at == port)
+            .ok_or(Error::Stale)?
+            .1;
+        let operation = Operation::Datagram {
+            ah,
+            qpn: Qpn::SMI,
+            qkey: Qkey(0),
+            pkey_index: 0,
+        };
+        let request = Send {
+            id: 0,
+            operation,
+            payload: Payload::Buffer(smp),
+            flags: SendFlags::SIGNAL,
+        };
+        verbs
+            .post_send(qp, &mut [request])
+            .map_err(|failed| failed.error)
     }
 }

@@ -2,4 +2,5 @@
 
 pub mod bare;
 pub mod cluster;
+pub mod lying_card;
 pub mod platform;

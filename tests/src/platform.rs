@@ -206,6 +206,11 @@ impl Host {
         self.0.memory.errors.take()
     }
 
+    /// Lets `tamper` change each write by the card on its way to memory.
+    pub fn tamper_with_dma(&self, tamper: impl FnMut(&mut [u8]) + 'static) {
+        self.0.memory.tamper.replace(Some(Box::new(tamper)));
+    }
+
     /// The BAR and the offset, if `len` bytes there are within one.
     fn locate(bar: Bar, offset: usize, len: usize) -> Option<(model::Bar, u64)> {
         let bar = [model::Bar::Registers, model::Bar::Doorbells]

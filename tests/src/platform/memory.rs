@@ -19,6 +19,8 @@ const PAGE: usize = 4096;
 const GARBAGE: u8 = 0x5a;
 const ERRORS_MAX: usize = 16;
 
+pub(super) type Tamper = Box<dyn FnMut(&mut [u8])>;
+
 struct Mapping {
     bus: u64,
     offset: usize,
@@ -34,6 +36,7 @@ pub(super) struct Memory {
     free: RefCell<BTreeMap<u64, u64>>,
     options: HostOptions,
     pub errors: RefCell<Vec<String>>,
+    pub tamper: RefCell<Option<Tamper>>,
     pub pending: PendingDpc,
     pub interrupts: Cell<u64>,
 }
@@ -46,6 +49,7 @@ impl Memory {
             free: RefCell::default(),
             options: *options,
             errors: RefCell::default(),
+            tamper: RefCell::default(),
             pending: PendingDpc::new(),
             interrupts: Cell::new(0),
         }
@@ -158,6 +162,14 @@ impl Bus for HostBus {
 
     fn write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
         let target = self.translate(address, data.len())?;
+        let tampered = self.0.as_ref().and_then(|memory| {
+            let mut tamper = memory.tamper.borrow_mut();
+            let tamper = tamper.as_mut()?;
+            let mut bytes = data.to_vec();
+            tamper(&mut bytes);
+            Some(bytes)
+        });
+        let data = tampered.as_deref().unwrap_or(data);
         // SAFETY: as for `read`. The firmware holds no slice of memory that the card may write.
         unsafe { target.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
         Ok(())
