@@ -88,7 +88,12 @@ fn ask(
         .ok()
 }
 
-/// True if the response only means "ask again later".
+/// True if the response only means "ask again later". A host whose subnet manager has died answers
+/// for it that the class is unsupported, which says nothing about the path or the group.
 fn is_busy(header: &MadHeader) -> bool {
-    header.status & status::BUSY != 0 || header.status == sa::status::NO_RESOURCES
+    header.status & status::BUSY != 0
+        || matches!(
+            header.status,
+            sa::status::NO_RESOURCES | status::UNSUPPORTED
+        )
 }
