@@ -26,7 +26,8 @@ pub(crate) const LANE_COUNT: usize = 2 * PORT_COUNT;
 pub(crate) const SMI_SEND_DEPTH: usize = 8;
 pub(crate) const GSI_SEND_DEPTH: usize = 32;
 pub(crate) const SMI_RECEIVE_DEPTH: usize = 32;
-const REBUILD_DELAY: Duration = Duration::from_millis(250);
+/// A lane that keeps failing is built no more often than this.
+const REBUILD_INTERVAL: Duration = Duration::from_millis(250);
 /// IsCommunicationManagementSupported, in PortInfo's capability mask.
 const CAPABILITY_CM: u32 = 1 << 16;
 /// Set in the tag of a lane's completion queue, to tell it from the QP.
@@ -88,6 +89,7 @@ struct Lane {
     /// Closes that the driver has yet to confirm.
     closing: u8,
     open_at: Option<Instant>,
+    rebuilt_at: Option<Instant>,
 }
 
 /// A MAD that the card holds.
@@ -263,7 +265,10 @@ impl<'m> Transport<'m> {
     fn rebuild(&mut self, context: &mut Context, id: LaneId) {
         context.counters.mad_queue_restarts += 1;
         self.close_lane(id);
-        self.lanes[id.index()].open_at = Some(context.now + REBUILD_DELAY);
+        let lane = &mut self.lanes[id.index()];
+        let allowed = lane.rebuilt_at.map(|last| last + REBUILD_INTERVAL);
+        lane.open_at = allowed.max(Some(context.now));
+        lane.rebuilt_at = lane.open_at;
     }
 
     fn close_lane(&mut self, id: LaneId) {
@@ -357,9 +362,11 @@ impl<'m> Transport<'m> {
         lane: LaneId,
         completion: &Completion,
     ) -> Option<Party> {
-        if let Done::ReceiveFailed(_) = completion.done {
-            context.counters.mad_dropped_malformed += 1;
-            if self.qp(lane).is_some() {
+        if let Done::ReceiveFailed(status) = completion.done {
+            // A datagram that is too long may leave the QP running; a flush shows that it has not.
+            if status != Status::Flushed {
+                context.counters.mad_dropped_malformed += 1;
+            } else if self.qp(lane).is_some() {
                 self.rebuild(context, lane);
             }
             return None;
