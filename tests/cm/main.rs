@@ -1,0 +1,11 @@
+//! The MAD layer, the SA client and the connection manager, on the real driver and the card model.
+
+mod agents;
+mod connections;
+mod floods;
+mod peers;
+mod rig;
+mod sa;
+mod script;
+mod teardown;
+mod walk;

@@ -1,0 +1,526 @@
+//! Nodes that consist of the driver and `Management` alone, which a test drives by hand.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::future::poll_fn;
+use std::pin::pin;
+
+use ironband_cm::{
+    Client, Connection, ConnectionStatus, Limits, Listen, Listener, LocalQp, MadAddress,
+    Management, Offer, Parameters, Path, PathQuery, PathStatus, ServiceId,
+};
+use ironband_fabric::{AdapterId, Fabric, Nanos};
+use ironband_hca::ib::{Gid, Pkey, Port};
+use ironband_hca::mlx4::{self, Mlx4};
+use ironband_hca::verbs::{
+    Access, Completion, Cq, DeviceState, Done, Event, Operation, Owner, Payload, Pd, PortInfo,
+    PortState, Qp, QpKind, QpSpec, ReceiveQueue, ReceiveSide, Send, SendFlags, Tag, Verbs,
+};
+use ironband_hca::{BufferPool, Duration, Handle, Id, Instant};
+use ironband_model::Fault;
+use ironband_tests::platform::{Bench, Host, HostOptions, Runner};
+
+pub const PORT: Port = Port(1);
+pub const PKEY: Pkey = Pkey(0xffff);
+pub const SERVICE: ServiceId = ServiceId(0x1234_5678_9abc);
+/// Long enough for whatever needs no retry.
+pub const MOMENT: Duration = Duration::from_millis(20);
+pub const SECOND: Duration = Duration::from_secs(1);
+/// Four DREQs and timewait, with the default parameters and the subnet manager's default lifetime.
+pub const LINGER_MAX: Duration = Duration::from_secs(20);
+
+pub struct Rig {
+    pub bench: Bench,
+    runner: RefCell<Runner<'static>>,
+}
+
+impl Rig {
+    pub fn new(seed: u64) -> Self {
+        let bench = Bench::new(seed);
+        Self {
+            runner: Runner::new(&bench).into(),
+            bench,
+        }
+    }
+
+    /// Two nodes with the default limits.
+    pub fn pair(seed: u64) -> (Self, &'static Node, &'static Node) {
+        let rig = Self::new(seed);
+        let (a, b) = (rig.node(Limits::DEFAULT), rig.node(Limits::DEFAULT));
+        (rig, a, b)
+    }
+
+    /// A node whose port is active.
+    pub fn node(&self, limits: Limits) -> &'static Node {
+        let card = self.bench.add_card(self.bench.card_config());
+        self.start(self.bench.boot(card, HostOptions::default()).leak(), limits)
+    }
+
+    pub fn power_cycle(&self, node: &Node) -> &'static Node {
+        self.runner.borrow_mut().remove(node.host);
+        self.bench.world().power_cycle(node.host.card());
+        self.start(
+            self.bench
+                .boot(node.host.card(), HostOptions::default())
+                .leak(),
+            Limits::DEFAULT,
+        )
+    }
+
+    fn start(&self, host: &'static Host, limits: Limits) -> &'static Node {
+        let node = Node::new(host, self.bench.clone(), limits);
+        self.runner.borrow_mut().spawn(host, async move {
+            let mut driver = pin!(node.driver.run(host.schedule().task()));
+            poll_fn(|context| {
+                node.dpc();
+                driver.as_mut().poll(context)
+            })
+            .await;
+        });
+        self.until_active(node);
+        node
+    }
+
+    #[track_caller]
+    pub fn until_active(&self, node: &Node) {
+        self.within(SECOND.times(60), || node.is_active());
+        self.run(MOMENT);
+    }
+
+    pub fn now(&self) -> Instant {
+        self.bench.now()
+    }
+
+    #[track_caller]
+    pub fn run(&self, span: Duration) {
+        self.runner.borrow_mut().run_for(span);
+    }
+
+    /// One move of the clock.
+    pub fn step(&self) {
+        self.runner.borrow_mut().step(self.now() + MOMENT);
+    }
+
+    /// Runs until `done`, and returns how long that took.
+    #[track_caller]
+    pub fn within(&self, limit: Duration, done: impl FnMut() -> bool) -> Duration {
+        let start = self.now();
+        assert!(
+            self.runner.borrow_mut().run_until(limit, done),
+            "not done within {limit:?}"
+        );
+        self.now() - start
+    }
+
+    pub fn fabric<T>(&self, with: impl FnOnce(&mut Fabric, Nanos) -> T) -> T {
+        let mut world = self.bench.world();
+        let now = world.now();
+        with(world.fabric_mut(), now)
+    }
+
+    pub fn inject(&self, node: &Node, fault: Fault) {
+        self.bench.world().inject(node.host.card(), fault);
+    }
+
+    /// Gives the card a fatal error, and runs until the node has noticed.
+    pub fn break_card(&self, node: &Node) {
+        self.inject(node, Fault::Fatal);
+        self.within(SECOND.times(10), || node.verbs().state() != DeviceState::Up);
+        self.run(Duration::from_millis(1));
+    }
+
+    #[track_caller]
+    pub fn path(&self, from: &Node, dgid: Gid) -> Path {
+        match self.path_status(from, dgid) {
+            PathStatus::Found(path) => path,
+            other => panic!("no path: {other:?}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn path_status(&self, from: &Node, dgid: Gid) -> PathStatus {
+        let query = PathQuery {
+            port: PORT,
+            dgid,
+            pkey: PKEY,
+        };
+        let lookup = from.manage().resolve_path(from.client, &query, 0).unwrap();
+        let status = || from.look().path_status(lookup.id()).unwrap();
+        self.within(SECOND.times(9), || status() != PathStatus::Pending);
+        let status = status();
+        from.manage().close_path(lookup);
+        status
+    }
+
+    #[track_caller]
+    pub fn next_request(&self, node: &Node, listener: Id<Listener>) -> Handle<Connection> {
+        let mut request = None;
+        self.within(SECOND.times(30), || {
+            request = node
+                .management
+                .borrow_mut()
+                .next_request(listener, 0)
+                .unwrap();
+            request.is_some()
+        });
+        request.unwrap()
+    }
+
+    /// Both ends of an established connection, the active one first.
+    #[track_caller]
+    pub fn connect(&self, from: &'static Node, to: &'static Node) -> (Side, Side) {
+        let listener = to.listen(1);
+        let active = from.connect(&self.path(from, to.port().gid), &Parameters::DEFAULT);
+        let passive = to.accept(self.next_request(to, listener.id()));
+        to.manage().close_listener(listener);
+        self.within(SECOND.times(30), || {
+            active.is_established() && passive.is_established()
+        });
+        (active, passive)
+    }
+
+    /// Sends a message over the connection, and checks that it arrives.
+    #[track_caller]
+    pub fn exchange_data(&self, from: &Side, to: &Side) {
+        // The send queue gets its room back by being polled.
+        assert!(from.node.completions().is_empty());
+        to.post_receives(1);
+        from.send(b"over the connection");
+        let mut arrived = Vec::new();
+        self.within(SECOND.times(10), || {
+            arrived.extend(to.node.completions());
+            !arrived.is_empty()
+        });
+        assert_eq!(arrived[0].done, Done::Received { immediate: None });
+        assert_eq!(
+            arrived[0].buffer.as_deref(),
+            Some(&b"over the connection"[..])
+        );
+    }
+
+    /// Runs until the node's management pools hold nothing but the receive rings.
+    #[track_caller]
+    pub fn until_empty(&self, node: &Node, limit: Duration) -> Duration {
+        let start = self.now();
+        let emptied = self
+            .runner
+            .borrow_mut()
+            .run_until(limit, || node.in_use().is_empty());
+        assert!(emptied, "still in use after {limit:?}: {:?}", node.in_use());
+        self.now() - start
+    }
+}
+
+pub struct Node {
+    host: &'static Host,
+    bench: Bench,
+    driver: &'static Mlx4<'static>,
+    pub management: RefCell<Management<'static>>,
+    pub client: Id<Client>,
+    pub buffers: &'static BufferPool<'static>,
+    /// Made on first use, and again after the card is lost.
+    queues: Cell<Option<(Id<Pd>, Id<Cq>)>>,
+    last_token: Cell<u64>,
+    /// While this is `Some`, the events of the test's QPs gather in it, as if the card were slow.
+    pub withheld: RefCell<Option<Vec<Event>>>,
+}
+
+impl Node {
+    fn new(host: &'static Host, bench: Bench, limits: Limits) -> &'static Self {
+        let arena = &mut host.arena();
+        let qps = 2 * limits.connections + 16;
+        let room = mlx4::Limits {
+            qps,
+            queue_bytes: (1 << 20) + qps * 8192,
+            ..Default::default()
+        };
+        let driver = Mlx4::new(arena, host, host.schedule(), &room).unwrap();
+        let mut management = Management::new(arena, host, driver, &limits).unwrap();
+        Box::leak(Box::new(Self {
+            host,
+            bench,
+            driver,
+            client: management.open_client().unwrap().id(),
+            management: management.into(),
+            buffers: BufferPool::new(arena, host, "test buffers", 256, 64).unwrap(),
+            queues: Cell::new(None),
+            last_token: Cell::new(0),
+            withheld: RefCell::new(None),
+        }))
+    }
+
+    fn dpc(&self) {
+        let (schedule, management) = (self.host.schedule(), &mut *self.management.borrow_mut());
+        let now = schedule.now();
+        let serviced = self.driver.service(now);
+        while let Some(event) = self.driver.next_event() {
+            match (event, &mut *self.withheld.borrow_mut()) {
+                (Event::Qp(tag, _), Some(withheld)) if tag.owner == Owner::Client => {
+                    withheld.push(event)
+                }
+                _ => management.on_event(&event, now),
+            }
+            if let Event::DeviceLost(_) = event {
+                self.queues.set(None);
+            }
+        }
+        if management.step(now) | serviced {
+            schedule.poll_again();
+        }
+        if let Some(due) = management.deadline() {
+            schedule.wake_at(due);
+        }
+    }
+
+    /// Hands over the events that have been withheld so far.
+    pub fn release_events(&self) {
+        for event in self
+            .withheld
+            .borrow_mut()
+            .iter_mut()
+            .flat_map(std::mem::take)
+        {
+            self.manage().on_event(&event, self.bench.now());
+        }
+    }
+
+    /// For a call that changes something. As for a task, the DPC runs before it and after.
+    pub fn manage(&self) -> RefMut<'_, Management<'static>> {
+        let mut management = self.management.borrow_mut();
+        if self.host.schedule().now() != self.bench.now() {
+            self.host.schedule().begin(self.bench.now());
+            management.step(self.bench.now());
+        }
+        self.host.schedule().poll_again();
+        management
+    }
+
+    pub fn look(&self) -> std::cell::Ref<'_, Management<'static>> {
+        self.management.borrow()
+    }
+
+    pub fn verbs(&self) -> &'static dyn Verbs<'static> {
+        self.driver
+    }
+
+    pub fn adapter(&self) -> AdapterId {
+        self.bench.world().adapter(self.host.card())
+    }
+
+    pub fn port(&self) -> PortInfo {
+        self.driver.port(PORT).unwrap()
+    }
+
+    pub fn mad_address(&self) -> MadAddress {
+        MadAddress::new(self.port().lid, PKEY)
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.driver.state() == DeviceState::Up
+            && self
+                .driver
+                .port(PORT)
+                .is_some_and(|port| port.state == PortState::Active)
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        let mut found = None;
+        self.look()
+            .counters(&mut |each, value| found = found.or((each == name).then_some(value)));
+        found.unwrap_or_else(|| panic!("no counter is called {name}"))
+    }
+
+    /// Management's pools that are not empty, apart from the rig's client and the receive rings.
+    pub fn in_use(&self) -> Vec<(&'static str, usize)> {
+        let mut pools = Vec::new();
+        self.look()
+            .census(&mut |usage| pools.push((usage.name, usage.used)));
+        pools.retain(|&pool| {
+            pool.1 > 0 && pool != ("management clients", 1) && !pool.0.ends_with("receive buffers")
+        });
+        pools
+    }
+
+    /// The state of every end point.
+    pub fn states(&self) -> Vec<&'static str> {
+        let mut states = Vec::new();
+        self.look()
+            .connections(&mut |summary| states.push(summary.state));
+        states
+    }
+
+    pub fn listen(&self, backlog: usize) -> Handle<Listener> {
+        self.offer(Offer::Connections { backlog })
+    }
+
+    pub fn offer(&self, offer: Offer) -> Handle<Listener> {
+        self.manage()
+            .listen(
+                self.client,
+                &Listen {
+                    service: SERVICE,
+                    port: None,
+                    offer,
+                },
+                0,
+            )
+            .unwrap()
+    }
+
+    fn queues(&self) -> (Id<Pd>, Id<Cq>) {
+        let queues = self.queues.get().unwrap_or_else(|| {
+            let cq = self.driver.create_cq(
+                1000,
+                Tag {
+                    owner: Owner::Client,
+                    token: 0,
+                },
+            );
+            (self.driver.create_pd().unwrap().id(), cq.unwrap().id())
+        });
+        self.queues.set(Some(queues));
+        queues
+    }
+
+    pub fn qp(&self) -> (Handle<Qp>, LocalQp) {
+        let (pd, cq) = self.queues();
+        self.last_token.update(|token| token + 1);
+        let tag = Tag {
+            owner: Owner::Client,
+            token: self.last_token.get(),
+        };
+        let spec = QpSpec {
+            kind: QpKind::Reliable,
+            port: PORT,
+            pd,
+            send_cq: cq,
+            receive_cq: cq,
+            send_depth: 16,
+            send_segments: 1,
+            inline_len: 28,
+            receive: ReceiveSide::Own {
+                depth: 100,
+                segments: 1,
+            },
+            tag,
+        };
+        let (qp, grant) = self.driver.create_qp(&spec).unwrap();
+        let local = LocalQp {
+            id: qp.id(),
+            qpn: grant.qpn,
+            tag,
+            access: Access::ALL,
+            shared_receives: false,
+        };
+        (qp, local)
+    }
+
+    pub fn connect(&'static self, path: &Path, parameters: &Parameters) -> Side {
+        let (qp, local) = self.qp();
+        let connection = self.manage().connect(
+            self.client,
+            path,
+            SERVICE,
+            &local,
+            parameters,
+            b"request",
+            0,
+        );
+        Side {
+            node: self,
+            connection: connection.unwrap(),
+            qp,
+            local,
+        }
+    }
+
+    pub fn accept(&'static self, connection: Handle<Connection>) -> Side {
+        let (qp, local) = self.qp();
+        self.manage()
+            .accept(connection.id(), &local, &Parameters::DEFAULT, b"reply")
+            .unwrap();
+        Side {
+            node: self,
+            connection,
+            qp,
+            local,
+        }
+    }
+
+    /// Those of the test's QPs.
+    pub fn completions(&self) -> Vec<Completion<'static>> {
+        let mut batch = heapless::Vec::<_, 128>::new();
+        self.driver
+            .poll_cq(self.queues().1, batch.as_mut_view())
+            .unwrap();
+        batch.into_iter().collect()
+    }
+}
+
+/// One end of a connection.
+pub struct Side {
+    pub node: &'static Node,
+    pub connection: Handle<Connection>,
+    pub qp: Handle<Qp>,
+    pub local: LocalQp,
+}
+
+impl Side {
+    pub fn id(&self) -> Id<Connection> {
+        self.connection.id()
+    }
+
+    pub fn status(&self) -> ConnectionStatus {
+        self.node.look().connection_status(self.id()).unwrap()
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.status() == ConnectionStatus::Established
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status(), ConnectionStatus::Ended(_))
+    }
+
+    pub fn peer_data(&self) -> Vec<u8> {
+        self.node
+            .look()
+            .peer(self.id())
+            .unwrap()
+            .private_data
+            .to_vec()
+    }
+
+    /// Their cookies count from 0.
+    pub fn post_receives(&self, count: u64) {
+        for cookie in 0..count {
+            let mut buffer = self.node.buffers.take().unwrap();
+            buffer.set_cookie(cookie);
+            self.node
+                .driver
+                .post_receive(ReceiveQueue::Qp(self.local.id), &mut buffer.into())
+                .unwrap();
+        }
+    }
+
+    pub fn send(&self, bytes: &[u8]) {
+        let send = Send {
+            id: 0,
+            operation: Operation::Send,
+            payload: Payload::Inline(bytes),
+            flags: SendFlags::NONE,
+        };
+        self.node
+            .driver
+            .post_send(self.local.id, &mut [send])
+            .unwrap();
+    }
+
+    pub fn disconnect(&self) {
+        self.node.manage().disconnect(self.id());
+    }
+
+    pub fn close(self) {
+        self.node.manage().close_connection(self.connection);
+        self.node.driver.close_qp(self.qp);
+    }
+}
