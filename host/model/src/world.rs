@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ironband_fabric::{AdapterConfig, AdapterId, Fabric};
+use ironband_fabric::{AdapterConfig, AdapterId, Captured, Fabric};
 
 use crate::card::Device;
 use crate::{Bar, Bus, Card, CardConfig, Fault, Nanos, Violation};
@@ -107,6 +107,12 @@ impl<B: Bus> World<B> {
     pub fn fabric_mut(&mut self) -> &mut Fabric {
         self.unsettled = true;
         &mut self.fabric
+    }
+
+    /// The packets that the fabric has captured since the last call. Unlike a call through
+    /// [`fabric_mut`](Self::fabric_mut), this leaves the [`deadline`](Self::deadline) as it is.
+    pub fn take_captured(&mut self) -> Vec<Captured> {
+        self.fabric.take_captured()
     }
 
     /// The latest time given to [`advance`](Self::advance).

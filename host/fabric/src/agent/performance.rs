@@ -29,7 +29,7 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     pub fn count(&mut self, packet: &Packet) {
-        self.words += packet.bytes().len() as u64 / 4;
+        self.words += packet.wire_length() as u64 / 4;
         self.packets += 1;
         if is_multicast(packet.headers().lrh.dlid) {
             self.multicast += 1;

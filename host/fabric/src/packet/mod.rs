@@ -6,6 +6,7 @@ pub mod opcode;
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub use headers::{Aeth, AtomicEth, Bth, Deth, Grh, Headers, Lrh, Reth};
 use headers::{GRH_BYTES, LRH_BYTES};
@@ -50,12 +51,23 @@ pub enum PacketError {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Packet(Box<Contents>);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 struct Contents {
-    bytes: Vec<u8>,
+    /// Everything before the CRCs.
+    body: Vec<u8>,
     headers: Headers,
     payload: Range<usize>,
+    /// The same with its CRCs. Links make no bit errors, so only a capture or a test needs these.
+    wire: OnceLock<Box<[u8]>>,
 }
+
+impl PartialEq for Contents {
+    fn eq(&self, other: &Self) -> bool {
+        self.body == other.body
+    }
+}
+
+impl Eq for Contents {}
 
 impl Packet {
     /// Builds a packet, filling in its lengths, padding and CRCs.
@@ -99,14 +111,13 @@ impl Packet {
         }
     }
 
-    fn finish(mut bytes: Vec<u8>) -> Result<Self, PacketError> {
-        let headers::Parsed { headers, payload } = headers::parse(&bytes)?;
-        bytes.extend(checksum::invariant(&bytes, headers.grh.is_some()));
-        bytes.extend(checksum::variant(&bytes));
+    fn finish(body: Vec<u8>) -> Result<Self, PacketError> {
+        let headers::Parsed { headers, payload } = headers::parse(&body)?;
         Ok(Self(Box::new(Contents {
-            bytes,
+            body,
             headers,
             payload,
+            wire: OnceLock::new(),
         })))
     }
 
@@ -116,7 +127,7 @@ impl Packet {
 
     /// The payload, without its padding.
     pub fn payload(&self) -> &[u8] {
-        &self.0.bytes[self.0.payload.clone()]
+        &self.0.body[self.0.payload.clone()]
     }
 
     /// The GRH as a datagram's receiver stores it.
@@ -124,23 +135,31 @@ impl Packet {
         self.0
             .headers
             .grh
-            .map(|_| &self.0.bytes[LRH_BYTES..][..GRH_BYTES])
+            .map(|_| &self.0.body[LRH_BYTES..][..GRH_BYTES])
     }
 
     /// The whole packet, CRCs included.
     pub fn bytes(&self) -> &[u8] {
-        &self.0.bytes
+        self.0.wire.get_or_init(|| {
+            let mut wire = Vec::with_capacity(self.wire_length());
+            wire.extend_from_slice(&self.0.body);
+            wire.extend(checksum::invariant(&wire, self.0.headers.grh.is_some()));
+            wire.extend(checksum::variant(&wire));
+            wire.into()
+        })
+    }
+
+    /// The length of [`bytes`](Self::bytes), without working out the CRCs.
+    pub fn wire_length(&self) -> usize {
+        self.0.body.len() + ICRC_BYTES + VCRC_BYTES
     }
 
     /// Moves the packet to another virtual lane, as a switch does: only the VCRC follows.
     pub(crate) fn set_vl(&mut self, vl: u8) {
-        let Contents { bytes, headers, .. } = &mut *self.0;
-        if headers.lrh.vl != vl {
-            headers.lrh.vl = vl;
-            bytes[0] = vl << 4 | bytes[0] & 0x0f;
-            bytes.truncate(bytes.len() - VCRC_BYTES);
-            bytes.extend(checksum::variant(bytes));
-        }
+        let contents = &mut *self.0;
+        contents.headers.lrh.vl = vl;
+        contents.body[0] = vl << 4 | contents.body[0] & 0x0f;
+        contents.wire.take();
     }
 }
 

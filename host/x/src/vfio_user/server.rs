@@ -210,7 +210,7 @@ impl Serving {
     }
 
     fn write_capture(&mut self) -> io::Result<()> {
-        let packets = self.world.fabric_mut().take_captured();
+        let packets = self.world.take_captured();
         let Some(capture) = self.capture.as_mut().filter(|_| !packets.is_empty()) else {
             return Ok(());
         };

@@ -21,7 +21,7 @@ pub(super) struct Traffic {
 impl Traffic {
     pub fn add(&mut self, packet: &Packet) {
         self.packets += 1;
-        self.bytes += packet.bytes().len() as u64;
+        self.bytes += packet.wire_length() as u64;
     }
 }
 

@@ -180,7 +180,7 @@ impl Device<'_> {
 
     fn emit(&mut self, qp: &Qp, port: u8, packet: Packet) {
         let transport = &mut self.hca.transport;
-        let time = packet.bytes().len() as u64 / BYTES_PER_NANOSECOND;
+        let time = packet.wire_length() as u64 / BYTES_PER_NANOSECOND;
         transport.link_free_at = transport.link_free_at.max(self.now).saturating_add(time);
         transport
             .counters
