@@ -146,6 +146,10 @@ impl Tables {
         number & (self.of(Kind::Qp).entries - 1)
     }
 
+    pub fn takes_system_eqs(&self) -> bool {
+        init::LOG_EQS.get(&self.parameters) == ALL_SYSTEM_EQS
+    }
+
     pub fn enables(&self, option: Field) -> bool {
         option.is_set(&self.parameters)
     }
@@ -292,11 +296,11 @@ impl Device<'_> {
         let control_start = tables.control_mpts(Kind::Qp).base;
         let control = control_start..control_start.saturating_add(CMPT_TABLES * CMPT_TABLE_BYTES);
         let overlap = |a: &Range<u64>, b: &Range<u64>| a.start < b.end && b.start < a.end;
-        let takes_system_eqs = init::LOG_EQS.get(&tables.parameters) == ALL_SYSTEM_EQS;
+
         for (index, table) in all.iter().enumerate() {
             let (name, extent) = (table.name, table.extent());
             // Linux places the system's EQs as if they were only as many as it will use.
-            let is_exempt = takes_system_eqs && name == "EQC";
+            let is_exempt = tables.takes_system_eqs() && name == "EQC";
             let fits = extent
                 .start
                 .is_multiple_of(table.entry_bytes * u64::from(table.entries))

@@ -95,11 +95,17 @@ impl Device<'_> {
 
     fn check_uar(&mut self, user: Kind, page: u32) {
         let pages = 1 << init::LOG_UARS.get(&self.hca.tables.parameters);
-        if !(FIRST_QUEUE_UAR..pages).contains(&page) {
+        // Once it has taken the system's EQs, Linux uses every page above the reserved ones.
+        let first = if self.hca.tables.takes_system_eqs() {
+            self.config.limits().reserved_uars
+        } else {
+            FIRST_QUEUE_UAR
+        };
+        if !(first..pages).contains(&page) {
             violation!(
                 self,
                 DoorbellPage,
-                "a new {user} has UAR page {page}; those from {FIRST_QUEUE_UAR} and below {pages} serve"
+                "a new {user} has UAR page {page}; those from {first} and below {pages} serve"
             );
         }
     }
