@@ -12,7 +12,7 @@ if [ "$1" != serve ]; then
     ip link set lo up
     read -r name </proc/sys/kernel/hostname
     for device in /sys/class/infiniband/*; do
-        [ -e "$device" ] && echo "$name ${device##*/}" >"$device/node_desc"
+        [ -e "$device" ] && printf %s "$name ${device##*/}" >"$device/node_desc"
     done
     ulimit -l unlimited
     ulimit -n 65536
