@@ -196,12 +196,16 @@ impl<'m> Ipoib<'m> {
         self.generation = self.generation.wrapping_add(1);
     }
 
-    /// The queues stay, so a link that only flaps keeps the address that its peers know.
+    /// The queues stay, so a link that only flaps keeps the address that its peers know. So do
+    /// the connections that peers opened, for nothing tells a peer of the flap.
     pub(crate) fn set_attachment(&mut self, attachment: Result<Attachment, Status>) {
         self.lose_carrier();
         self.leave_broadcast();
         self.attachment = attachment;
-        if let Ok(Attachment { gid, .. }) = attachment {
+        if let Ok(new @ Attachment { gid, .. }) = attachment {
+            if self.last_attachment.replace(new) != Some(new) {
+                self.clear_connections();
+            }
             self.addresses.link_local = Some(Ipv6Cidr::new(link_local(gid), LINK_LOCAL_PREFIX_LEN));
             self.join_broadcast();
         }
@@ -266,7 +270,6 @@ impl<'m> Ipoib<'m> {
     fn lose_carrier(&mut self) {
         (self.carrier, self.announce_at) = (None, None);
         self.clear_neighbours();
-        self.clear_connections();
         self.clear_groups();
         self.reassembly.clear(&mut self.counters);
         self.counters.tx_drop_link_down += self.outbox.discard_backlog();
@@ -275,6 +278,7 @@ impl<'m> Ipoib<'m> {
 
     pub(crate) fn close_queues(&mut self) {
         self.lose_carrier();
+        self.clear_connections();
         self.stop_listening();
         self.queues.close();
         (self.link_changed, self.is_send_armed, self.must_poll) = (true, false, false);

@@ -7,7 +7,7 @@ use ironband_hca::{Handle, Id};
 use super::{ConnectionId, Role, parameters};
 use crate::Ipoib;
 use crate::manager::Spent;
-use crate::wire::connected::{private_data, service_ids};
+use crate::wire::connected::{offered_qpn, private_data, service_ids};
 
 /// Requests are answered in the step after they arrive, so this is one burst of them.
 pub(crate) const BACKLOG: usize = 32;
@@ -51,9 +51,9 @@ impl<'m> Ipoib<'m> {
             && let Ok(Some(request)) = cm.next_request(listener, id.to_bits())
         {
             match self.accept(id, request.id(), cm) {
-                Ok(qp) => {
+                Ok((qp, role)) => {
                     self.counters.connections_accepted += 1;
-                    self.add_connection(request, qp, Role::Inbound);
+                    self.add_connection(request, qp, role);
                 }
                 Err(reason) => {
                     self.counters.connections_refused += 1;
@@ -69,16 +69,23 @@ impl<'m> Ipoib<'m> {
         id: ConnectionId,
         request: Id<Connection>,
         cm: &mut Management<'m>,
-    ) -> Result<Handle<Qp>, RejectReason> {
+    ) -> Result<(Handle<Qp>, Role), RejectReason> {
         let (attachment, open) = self
             .attachment
             .ok()
             .zip(self.queues.open)
             .ok_or(RejectReason::NO_RESOURCES)?;
-        let partition = cm.peer(request).map(|peer| peer.path.pkey.partition());
-        if partition != Ok(attachment.pkey.partition()) {
-            return Err(RejectReason::CONSUMER);
-        }
+        let role = cm
+            .peer(request)
+            .ok()
+            .filter(|peer| peer.path.pkey.partition() == attachment.pkey.partition())
+            .and_then(|peer| {
+                Some(Role::Inbound(
+                    peer.path.dgid,
+                    offered_qpn(peer.private_data)?,
+                ))
+            })
+            .ok_or(RejectReason::CONSUMER)?;
         if !self.make_room(true) {
             return Err(RejectReason::NO_RESOURCES);
         }
@@ -91,6 +98,6 @@ impl<'m> Ipoib<'m> {
             self.verbs.close_qp(qp);
             return Err(RejectReason::NO_RESOURCES);
         }
-        Ok(qp)
+        Ok((qp, role))
     }
 }

@@ -5,6 +5,7 @@ mod accept;
 mod dial;
 
 use ironband_cm::{Connection, ConnectionStatus, Listener, LocalQp, Management, Parameters};
+use ironband_hca::ib::{Gid, Qpn};
 use ironband_hca::verbs::{
     self, Access, Operation, Payload, Qp, QpKind, QpSpec, ReceiveSide, Send, SendFlags,
 };
@@ -14,7 +15,7 @@ use crate::manager::Spent;
 use crate::neighbours::NeighbourKind;
 use crate::queues::tag;
 use crate::table::Table;
-use crate::{Ipoib, Limits};
+use crate::{Ipoib, Limits, LinkAddress};
 pub(crate) use accept::BACKLOG;
 pub(crate) use dial::Dial;
 
@@ -46,7 +47,8 @@ type ConnectionId = Id<ConnectionKind>;
 
 #[derive(Clone, Copy)]
 enum Role {
-    Inbound,
+    /// From the interface with this port and datagram QP.
+    Inbound(Gid, Qpn),
     /// `mtu` is known once the connection is established.
     Outbound {
         neighbour: Id<NeighbourKind>,
@@ -56,7 +58,7 @@ enum Role {
 
 impl Role {
     fn is_inbound(self) -> bool {
-        matches!(self, Self::Inbound)
+        matches!(self, Self::Inbound(..))
     }
 
     fn idle_max(self) -> Duration {
@@ -204,14 +206,29 @@ impl<'m> Ipoib<'m> {
         self.connections.congested -= usize::from(entry.in_flight == SEND_DEPTH);
         self.counters.tx_drop_error += u64::from(entry.in_flight);
         match entry.role {
-            Role::Inbound => self.connections.inbound -= 1,
+            Role::Inbound(..) => self.connections.inbound -= 1,
             Role::Outbound { neighbour, .. } => self.release_waiting(neighbour),
         }
     }
 
     pub(crate) fn clear_connections(&mut self) {
+        self.close_connections(|_| true);
+    }
+
+    /// The interface at `address` has been replaced, and will never close what it opened.
+    pub(crate) fn close_connections_from(&mut self, address: LinkAddress) {
+        let gone = (address.gid(), address.qpn());
+        self.close_connections(
+            |role| matches!(role, Role::Inbound(gid, qpn) if (gid, qpn) == gone),
+        );
+    }
+
+    fn close_connections(&mut self, chosen: impl Fn(Role) -> bool) {
         for index in 0..self.connections.table.pool.capacity() {
-            if let Some(id) = self.connections.table.pool.id_at(index) {
+            let pool = &self.connections.table.pool;
+            if let Some(id) = pool.id_at(index)
+                && pool.get(id).is_some_and(|entry| chosen(entry.role))
+            {
                 self.close_connection(id);
             }
         }

@@ -329,7 +329,8 @@ impl Ipoib<'_> {
         };
         neighbour.reach = Reach::Confirmed { until };
         let old = neighbour.address.replace(address);
-        let has_moved = matches!(neighbour.lookup, Lookup::Idle)
+        let is_idle = matches!(neighbour.lookup, Lookup::Idle);
+        let has_moved = (is_idle || matches!(neighbour.lookup, Lookup::Wanting { .. }))
             && neighbour
                 .path
                 .zip(lid)
@@ -337,10 +338,17 @@ impl Ipoib<'_> {
         if old.map(LinkAddress::gid) != Some(address.gid()) || (has_moved && old != Some(address)) {
             self.forget_path(id);
             self.set_lookup(id, Lookup::Due(self.now));
-        } else if has_moved {
+        } else if has_moved && is_idle {
             self.set_lookup(id, Lookup::Due(self.now));
+        } else if has_moved {
+            self.refresh_path(id);
         } else if old != Some(address) {
             self.forget_route(id);
+        }
+        if let Some(old) =
+            old.filter(|old| old.gid() == address.gid() && old.qpn() != address.qpn())
+        {
+            self.close_connections_from(old);
         }
         self.neighbours.table.wake(id);
     }

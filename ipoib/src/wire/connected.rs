@@ -18,6 +18,12 @@ pub(crate) fn private_data(qpn: Qpn, mtu: usize) -> [u8; 8] {
     (u64::from(qpn.0) << 32 | (mtu + FRAME_HEADER_LEN) as u64).to_be_bytes()
 }
 
+/// The datagram QP that a peer's private data names.
+pub(crate) fn offered_qpn(private_data: &[u8]) -> Option<Qpn> {
+    let [_, high, middle, low] = *private_data.first_chunk()?;
+    Some(Qpn(u32::from_be_bytes([0, high, middle, low])))
+}
+
 /// The MTU that a peer's private data offers.
 pub(crate) fn offered_mtu(private_data: &[u8]) -> Option<usize> {
     let [_, _, _, _, frame_len @ ..] = *private_data.first_chunk::<8>()?;
@@ -32,6 +38,7 @@ mod tests {
     fn the_size_counts_the_frame_header() {
         let data = private_data(Qpn(0x404), 65520);
         assert_eq!(data, [0, 0, 4, 4, 0, 0, 0xff, 0xf4]);
+        assert_eq!(offered_qpn(&data), Some(Qpn(0x404)));
         assert_eq!(offered_mtu(&data), Some(65520));
         assert_eq!(offered_mtu(&[0, 0, 4, 4, 0, 0, 0, 3]), None);
     }
