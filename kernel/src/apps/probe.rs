@@ -144,7 +144,7 @@ fn sizes(node: Node<'_>, probe: &Probe) -> Result<SizeList, Error> {
     let ipoib = node.stack().or(Err(net::Error::NoAddress))?.ipoib.borrow();
     let link = ipoib.link().ok_or(net::Error::NoAddress)?;
     // Until the peer has been resolved, nobody knows whether it takes the larger MTU.
-    let (mtu, datagram_mtu) = (usize::from(link.mtu), usize::from(link.datagram_mtu));
+    let (mtu, datagram_mtu) = (link.mtu, link.datagram_mtu);
     let is_limited = probe.address.is_ipv6() && !matches!(probe.protocol, Protocol::Tcp(_));
     let max = mtu.saturating_sub(sweep::overhead(probe));
     match &probe.sizes {

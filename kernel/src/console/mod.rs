@@ -31,6 +31,11 @@ pub(crate) async fn run(node: Node<'_>) {
         editor: RefCell::default(),
         at_prompt: Cell::new(false),
     };
+    writeln!(
+        node,
+        "Ironband {}; `help` lists the commands",
+        env!("CARGO_PKG_VERSION")
+    );
     reports::settings_errors(node);
     let mut console = Console {
         node,

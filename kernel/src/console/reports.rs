@@ -116,6 +116,9 @@ fn interface(node: Node<'_>, stack: &Stack<'_>) {
             "{} mode, MTU {}\naddress: {}",
             link.mode, link.mtu, link.address
         );
+        if let Some(id) = link.client_id {
+            writeln!(node, "client id: {id}");
+        }
     }
     let addresses = ipoib.addresses();
     if let Some(address) = addresses.ipv4 {
