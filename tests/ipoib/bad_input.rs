@@ -1,0 +1,180 @@
+//! Floods and damaged frames: dropped and counted, while the node goes on working.
+
+use std::net::Ipv4Addr;
+
+use ironband_hca::Random;
+use ironband_kernel::Duration;
+use ironband_tests::cluster::address;
+
+use crate::support::*;
+
+const STRANGER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 200);
+const MORE_FRAGMENTS: u16 = 0x2000;
+
+#[test]
+fn an_arp_flood_evicts_no_active_neighbour_and_loses_no_ping() {
+    for mode in ["mode=datagram", "mode=connected"] {
+        let (mut cluster, [a, _]) = start(mode);
+        let (stranger, target, bench) =
+            (Stranger::new(&mut cluster), link(a), cluster.bench.clone());
+        cluster.command(a, "ping 192.0.2.2 -c 1");
+        let (mut sent, mut next) = (0, bench.now());
+        assert!(command_while(
+            &mut cluster,
+            a,
+            "ping 192.0.2.2 -c 200 -i 0.005 -s 9000 -W 0.1 -q",
+            || {
+                if next <= bench.now() {
+                    next = bench.now() + Duration::from_millis(4);
+                    for sender in sent..sent + 100 {
+                        stranger.send(
+                            target,
+                            &stranger.arp_request(Ipv4Addr::from(0x0a00_0000 + sender), address(0)),
+                        );
+                    }
+                    sent += 100;
+                }
+            }
+        ));
+        assert!(sent >= 15_000 && count(a, "rx_drop_solicitation_rate") > u64::from(sent) - 2_000);
+        assert!(count(a, "path_queries") < 2_000 && count(a, "neighbours_evicted") > 0);
+        assert_eq!(
+            count(a, "connections_opened"),
+            u64::from(mode == "mode=connected")
+        );
+        let newcomer = add(&mut cluster, "ip=192.0.2.3/24");
+        cluster.command(newcomer, "status --wait 20; ping 192.0.2.1 -c 1");
+        cluster.shut_down(a);
+    }
+}
+
+#[test]
+fn one_sender_is_answered_at_a_bounded_rate() {
+    let (mut cluster, [a]) = start("");
+    let stranger = Stranger::new(&mut cluster);
+    let before = count(a, "tx_datagrams");
+    for _ in 0..1000 {
+        stranger.send(link(a), &stranger.arp_request(STRANGER, address(0)));
+        cluster.run_for(Duration::from_millis(1));
+    }
+    assert!((90..=100).contains(&(count(a, "tx_datagrams") - before)));
+}
+
+#[test]
+fn fragments_that_never_complete_leave_room_for_those_that_do() {
+    let (mut cluster, [a, b]) = start("");
+    let stranger = Stranger::new(&mut cluster);
+    for ident in 0..200 {
+        stranger.send(
+            link(a),
+            &ipv4_frame(
+                [STRANGER, address(0)],
+                UDP,
+                [ident, MORE_FRAGMENTS],
+                &[0; 64],
+            ),
+        );
+    }
+    cluster.command(b, "ping 192.0.2.1 -c 2 -i 0 -s 65507");
+    cluster.run_for(seconds(3));
+    assert_eq!(
+        (
+            count(a, "rx_drop_incomplete"),
+            used(a, "IPoIB reassembly buffers")
+        ),
+        (200, 0)
+    );
+}
+
+#[test]
+fn each_kind_of_bad_frame_has_its_counter() {
+    let (mut cluster, [a]) = start("");
+    let stranger = Stranger::new(&mut cluster);
+    let fragment =
+        |offset, len| ipv4_frame([STRANGER, address(0)], UDP, [1, offset], &vec![0; len]);
+    let arp = stranger.arp_request(STRANGER, address(0));
+    for (counter, frames) in [
+        ("rx_drop_malformed", vec![vec![8]]),
+        ("rx_drop_malformed", vec![arp[..40].to_vec()]),
+        ("rx_drop_malformed", vec![fragment(0, 64)[..60].to_vec()]),
+        (
+            "rx_drop_unknown_type",
+            vec![vec![0x88, 0xcc, 0, 0, 1, 2, 3, 4]],
+        ),
+        ("rx_drop_bad_fragment", vec![fragment(MORE_FRAGMENTS, 63)]),
+        ("rx_drop_bad_fragment", vec![fragment(0x1fff, 64)]),
+        (
+            "rx_drop_bad_fragment",
+            vec![fragment(MORE_FRAGMENTS, 64), fragment(4, 64)],
+        ),
+    ] {
+        let before = count(a, counter);
+        frames
+            .iter()
+            .for_each(|frame| stranger.send(link(a), frame));
+        cluster.run_for(Duration::from_millis(10));
+        assert_eq!(count(a, counter), before + 1, "{frames:02x?}");
+    }
+}
+
+#[test]
+fn fragments_are_joined_in_any_order() {
+    let (mut cluster, [a]) = start("");
+    let stranger = Stranger::new(&mut cluster);
+    let datagram = udp(5000, 9, &[7; 292]);
+    for (offset, flags, bytes) in [
+        (25, 0, 200..300),
+        (0, MORE_FRAGMENTS, 0..96),
+        (0, MORE_FRAGMENTS, 0..96),
+        (12, MORE_FRAGMENTS, 96..200),
+    ] {
+        stranger.send(
+            link(a),
+            &ipv4_frame(
+                [STRANGER, address(0)],
+                UDP,
+                [1, flags | offset],
+                &datagram[bytes],
+            ),
+        );
+    }
+    cluster.run_for(Duration::from_millis(10));
+    assert_eq!(a.counter("net.udp_discarded"), 1);
+}
+
+#[test]
+fn damaged_copies_of_real_traffic_do_no_lasting_harm() {
+    let (mut cluster, [a, b]) = start("");
+    let stranger = Stranger::new(&mut cluster);
+    let link_local = a
+        .node
+        .layers(|_, _, ipoib| ipoib.addresses().link_local)
+        .flatten()
+        .unwrap()
+        .address();
+    let traffic = format!(
+        "ping 192.0.2.1 -c 1 -s 3000; echo 192.0.2.1 -c 1; echo 192.0.2.1 --udp -c 1; ping {link_local} -c 1"
+    );
+    let mut packets = capture(&mut cluster, |cluster| drop(cluster.command(b, &traffic)));
+    packets.retain(|packet| packet.headers().bth.dest_qp > 1);
+    let mut random = Random::new(1, 0);
+    let mut below = |bound: usize| random.below(bound as u64) as usize;
+    for _ in 0..200 {
+        for _ in 0..100 {
+            let mut frame = packets[below(packets.len())].payload().to_vec();
+            for _ in 0..below(4) {
+                let at = below(frame.len().min(100));
+                frame[at] = below(256) as u8;
+            }
+            frame.truncate(below(frame.len() * 8));
+            stranger.send(link(a), &frame);
+        }
+        cluster.run_for(Duration::from_millis(10));
+    }
+    assert!(count(a, "rx_drop_checksum") > 1000 && count(a, "rx_drop_malformed") > 1000);
+    // Damaged ARP has taught the node wrong addresses, which it must find out by itself.
+    cluster.run_for(seconds(20));
+    let _ = cluster.try_command(b, &format!("ping 192.0.2.1 -c 3; ping {link_local} -c 3"));
+    cluster.command(b, &traffic);
+    cluster.shut_down(a);
+}

@@ -1,0 +1,132 @@
+//! DHCP against a scripted server, which reads the fabric and answers every node.
+
+use std::net::Ipv4Addr;
+
+use ironband_ipoib::Status;
+use ironband_kernel::{Duration, Limits};
+use ironband_tests::cluster::{Cluster, Member};
+use ironband_tests::platform::HostOptions;
+
+use crate::support::*;
+
+const SERVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 254);
+const MESSAGE_AT: usize = 4 + 20 + 8;
+const OPTIONS_AT: usize = 240;
+const LEASE_S: u8 = 40;
+const DISCOVER: u8 = 1;
+
+fn option(message: &[u8], wanted: u8) -> &[u8] {
+    let mut options = &message[OPTIONS_AT..];
+    loop {
+        let (value, rest) = options[2..].split_at(options[1].into());
+        if options[0] == wanted {
+            return value;
+        }
+        options = rest;
+    }
+}
+
+/// The address for a client is the last byte of its identifier.
+fn answer(request: &[u8]) -> Vec<u8> {
+    let has_address = request[12..16] != [0; 4];
+    assert_eq!(
+        request[..3],
+        [1, 32, 0],
+        "operation, hardware type and length"
+    );
+    assert_eq!(
+        request[10],
+        if has_address { 0 } else { 0x80 },
+        "broadcast flag"
+    );
+    assert_eq!(request[28..44], [0; 16], "hardware address");
+    let mut reply = request[..OPTIONS_AT].to_vec();
+    reply[0] = 2;
+    reply[16..20].copy_from_slice(&[192, 0, 2, *option(request, 61).last().unwrap()]);
+    let kind = if option(request, 53) == [DISCOVER] {
+        2
+    } else {
+        5
+    };
+    reply.extend([53, 1, kind, 54, 4, 192, 0, 2, 254, 1, 4, 255, 255, 255, 0]);
+    reply.extend([3, 4, 192, 0, 2, 254, 51, 4, 0, 0, 0, LEASE_S, 255]);
+    ipv4_frame(
+        [SERVER, Ipv4Addr::BROADCAST],
+        UDP,
+        [0, 0],
+        &udp(67, 68, &reply),
+    )
+}
+
+/// Serves for `span`, and returns the IP destination of each request.
+fn serve(
+    cluster: &mut Cluster,
+    server: &Stranger,
+    nodes: &[Member],
+    span: Duration,
+) -> Vec<Ipv4Addr> {
+    let (end, mut destinations) = (cluster.bench.now() + span, Vec::new());
+    while cluster.bench.now() < end {
+        for packet in capture(cluster, |cluster| {
+            cluster.run_for(Duration::from_millis(100))
+        }) {
+            let frame = packet.payload();
+            let reply = if frame.starts_with(&IPV4) && frame[13] == UDP && frame[27] == 67 {
+                destinations.push(Ipv4Addr::from(*frame[20..].first_chunk::<4>().unwrap()));
+                answer(&frame[MESSAGE_AT..])
+            } else if frame.starts_with(&ARP) && frame.ends_with(&SERVER.octets()) {
+                server.arp_request(SERVER, SERVER)
+            } else {
+                continue;
+            };
+            let links = nodes
+                .iter()
+                .filter_map(|node| node.node.layers(|_, _, ipoib| ipoib.link()).flatten());
+            links.for_each(|link| server.send(link, &reply));
+        }
+    }
+    destinations
+}
+
+#[test]
+fn f13_each_node_takes_its_own_offer_and_the_same_one_after_a_reboot() {
+    let mut cluster = Cluster::new(1);
+    let server = Stranger::new(&mut cluster);
+    let (a, b) = (
+        add(&mut cluster, ""),
+        add(&mut cluster, "client_id=20:00:4d"),
+    );
+    let reserved = Ipv4Addr::new(192, 0, 2, port_guid(&cluster, a) as u8);
+    serve(&mut cluster, &server, &[a, b], seconds(10));
+    assert_eq!(
+        [a.node.address(), b.node.address()],
+        [Some(reserved), Some([192, 0, 2, 77].into())]
+    );
+    assert!(count(a, "rx_drop_dhcp") > 0, "it saw the other's answers");
+    cluster.command(a, "ping 192.0.2.77 -c 1");
+
+    let old_qpn = link(a).address.qpn();
+    cluster.cut_power(a);
+    let a = cluster.boot(a.card(), HostOptions::default(), "", &Limits::DEFAULT);
+    serve(&mut cluster, &server, &[a, b], seconds(10));
+    assert_ne!(link(a).address.qpn(), old_qpn);
+    assert_eq!(a.node.address(), Some(reserved));
+    cluster.command(b, &format!("ping {reserved} -c 1"));
+}
+
+#[test]
+fn a_lease_is_renewed_with_its_server_and_lost_without_it() {
+    let mut cluster = Cluster::new(1);
+    let server = Stranger::new(&mut cluster);
+    let a = add(&mut cluster, "");
+    cluster.wait(seconds(10), || status(a) == Status::NoLease);
+    serve(&mut cluster, &server, &[a], seconds(5));
+    assert_eq!(
+        a.node.layers(|_, _, ipoib| ipoib.addresses().gateway),
+        Some(Some(SERVER))
+    );
+    assert_eq!(serve(&mut cluster, &server, &[a], seconds(60)), [SERVER; 3]);
+    cluster.wait(seconds(LEASE_S.into()), || status(a) == Status::NoLease);
+    serve(&mut cluster, &server, &[a], seconds(5));
+    assert_eq!((status(a).is_up(), count(a, "leases")), (true, 2));
+}

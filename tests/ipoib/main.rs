@@ -1,0 +1,9 @@
+//! IPoIB on whole nodes, the card model and the fabric.
+
+mod bad_input;
+mod connected;
+mod datagram;
+mod dhcp;
+mod fabric_changes;
+mod support;
+mod teardown;
