@@ -9,3 +9,4 @@ mod sa;
 mod script;
 mod teardown;
 mod walk;
+mod wireshark;
