@@ -12,17 +12,24 @@ extern crate std;
 pub mod ib;
 mod memory;
 pub mod mlx4;
+mod pending;
 mod platform;
 mod random;
 mod schedule;
+#[cfg(test)]
+mod testing;
 mod time;
 pub mod verbs;
+
+// The loom tests compile `pending` and `mlx4::owner` over a `sync` of their own.
+use core::sync::atomic as sync;
 
 pub use memory::{
     Arena, Buffer, BufferPool, BufferQueue, Deadlines, Fifo, Handle, Id, Map, OutOfMemory, Pool,
     PoolFull, Usage,
 };
-pub use platform::{Bar, DmaBlock, InterruptMessage, PendingDpc, Platform};
+pub use pending::PendingDpc;
+pub use platform::{Bar, DmaBlock, InterruptMessage, Platform};
 pub use random::Random;
 pub use schedule::{Schedule, Task, TimedOut};
 pub use time::{Duration, Instant};

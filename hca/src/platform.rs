@@ -1,7 +1,6 @@
 //! All that a driver asks of the machine, for one PCI function.
 
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::Instant;
 
@@ -69,29 +68,4 @@ pub unsafe trait Platform {
     fn now(&self) -> Instant;
     /// A number that differs from boot to boot.
     fn seed(&self) -> u64;
-}
-
-/// The whole hand-off from an interrupt to the DPCs.
-#[derive(Debug, Default)]
-pub struct PendingDpc(AtomicBool);
-
-impl PendingDpc {
-    pub const fn new() -> Self {
-        Self(AtomicBool::new(false))
-    }
-
-    /// All that an interrupt handler does.
-    pub fn raise(&self) {
-        self.0.store(true, Ordering::Release);
-    }
-
-    /// Clears the mark. Call it before the round, so that an interrupt during the round is kept.
-    pub fn take(&self) -> bool {
-        self.0.swap(false, Ordering::Acquire)
-    }
-
-    /// Checked with interrupts off, just before halting.
-    pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Acquire)
-    }
 }

@@ -6,6 +6,8 @@ mod deadlines;
 mod fifo;
 mod map;
 mod pool;
+#[cfg(test)]
+mod tests;
 
 pub use arena::{Arena, OutOfMemory};
 pub use buffer::{Buffer, BufferPool, BufferQueue};

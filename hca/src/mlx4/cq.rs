@@ -2,12 +2,13 @@
 
 use zerocopy::FromZeros;
 
-use super::dma::{InboundRing, Record, write_barrier};
+use super::dma::{InboundRing, Record};
 use super::doorbell::{INDEX_MASK, UAR};
 use super::driver::{Driver, check_limit};
 use super::layout::context::CqContext;
 use super::lifecycle::{Life, Object, Stage};
 use super::limits::Shape;
+use super::owner;
 use super::pages::Run;
 use crate::Id;
 use crate::verbs::{Cq, Error, Event, Tag};
@@ -30,8 +31,7 @@ impl CompletionQueue<'_> {
     #[inline(always)]
     pub fn release_to(&mut self, index: u32) {
         self.consumed = index;
-        write_barrier();
-        self.record.put32(0, index & INDEX_MASK);
+        owner::release(|| self.record.put32(0, index & INDEX_MASK));
     }
 }
 

@@ -47,18 +47,6 @@ impl<'m> Region<'m> {
         })
     }
 
-    /// Ordinary memory in place of DMA memory.
-    #[cfg(test)]
-    pub fn over(words: &'m mut [u64]) -> Self {
-        let len = size_of_val(words);
-        Self {
-            cpu: NonNull::from(words).cast(),
-            bus: 1 << 40,
-            len,
-            memory: PhantomData,
-        }
-    }
-
     pub fn bus(self) -> u64 {
         self.bus
     }

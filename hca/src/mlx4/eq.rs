@@ -4,11 +4,12 @@ use zerocopy::FromZeros;
 
 use super::Limits;
 use super::command::Commands;
-use super::dma::{InboundRing, PAGE, write_barrier};
+use super::dma::{InboundRing, PAGE};
 use super::driver::Driver;
 use super::layout::context::EqContext;
 use super::layout::entry::{ENTRY_BYTES, Eqe, event};
 use super::lifecycle::Object;
+use super::owner;
 use crate::ib::Port;
 use crate::verbs::{Event, Fault, QpEvent};
 use crate::{Duration, Instant, PoolFull};
@@ -110,9 +111,10 @@ impl Driver<'_> {
             interrupts,
             last_event: now,
         });
-        write_barrier();
-        self.doorbells
-            .ring_eq(self.numbers.eq, index, interrupts && !more);
+        owner::release(|| {
+            self.doorbells
+                .ring_eq(self.numbers.eq, index, interrupts && !more)
+        });
         if more {
             self.alarm.node.poll_again();
         } else if !interrupts {

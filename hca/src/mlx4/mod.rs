@@ -31,16 +31,17 @@ mod special;
 mod srq;
 mod startup;
 mod supervisor;
+#[cfg(test)]
+mod tests;
 mod transition;
 mod verbs;
 
 use core::cell::{RefCell, RefMut};
-use core::sync::atomic as sync;
 
 pub use limits::Limits;
 pub use pci::identify;
 
-use crate::{Arena, OutOfMemory, Platform, Schedule};
+use crate::{Arena, OutOfMemory, Platform, Schedule, sync};
 use command::Commands;
 use driver::{Alarm, Driver};
 

@@ -15,3 +15,10 @@ pub fn acquire(last: u8, index: u32, entries: u32) -> bool {
     }
     written
 }
+
+/// Gives entries back: everything read from them is read before `tell_card` takes effect.
+#[inline(always)]
+pub fn release(tell_card: impl FnOnce()) {
+    fence(Ordering::Release);
+    tell_card();
+}

@@ -103,3 +103,61 @@ impl<'m> Table<'m> {
             .position(|entry| entry.gid == gid && !entry.members.is_empty())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::vec::Vec;
+
+    use super::*;
+    use crate::Random;
+    use crate::testing::{STEPS, memory};
+
+    const HASHED: usize = 8;
+
+    /// Walks the card's table as the card does.
+    fn members(card: &[McgEntry], gid: Gid, hash: usize) -> BTreeSet<u32> {
+        let next = |entry: &&McgEntry| {
+            let word: [u8; 4] = zerocopy::IntoBytes::as_bytes(*entry)[..4]
+                .try_into()
+                .unwrap();
+            Some(u32::from_be_bytes(word) as usize >> 6)
+                .filter(|&index| index != 0)
+                .map(|index| &card[index])
+        };
+        let entry =
+            core::iter::successors(Some(&card[hash]), next).find(|entry| entry.gid == gid.0);
+        entry
+            .and_then(McgEntry::infiniband_members)
+            .unwrap_or_default()
+            .iter()
+            .map(|member| member.get())
+            .collect()
+    }
+
+    #[test]
+    fn the_writes_keep_the_cards_table_right_when_hashes_collide() {
+        let (mut memory, mut random) = (memory(), Random::new(1, 0));
+        let mut table = Table::new(&mut Arena::new(&mut memory), HASHED).unwrap();
+        let mut card: Vec<_> = (0..2 * HASHED).map(|_| McgEntry::new_zeroed()).collect();
+        let mut model = [const { BTreeSet::new() }; HASHED];
+        let name = |group: usize| (Gid([0xf0 + group as u8; 16]), group % 2);
+        for _ in 0..STEPS / 4 {
+            let (group, member) = (random.below(HASHED as u64) as usize, random.below(2) as u32);
+            let (gid, hash) = name(group);
+            let writes = if random.below(2) == 0 {
+                model[group].insert(member);
+                table.add(gid, hash, member).unwrap()
+            } else {
+                model[group].remove(&member);
+                table.remove(gid, member)
+            };
+            writes
+                .into_iter()
+                .for_each(|index| card[index] = table.encode(index));
+            for (group, expected) in model.iter().enumerate() {
+                assert_eq!(&members(&card, name(group).0, name(group).1), expected);
+            }
+        }
+    }
+}
