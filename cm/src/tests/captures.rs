@@ -100,6 +100,44 @@ fn real_handshake_parses_to_tsharks_values() {
 }
 
 #[test]
+fn later_handshakes_parse_to_tsharks_values() {
+    let Some(frames) = frames(INFINIBAND) else {
+        return;
+    };
+    for (numbers, ids, lids, qpns, psn) in [
+        (
+            [27, 28, 29],
+            ids(0x3fd1_9ebf, 0xea48_8627),
+            [2, 4],
+            [0x6c_004a, 0x89_0407],
+            0xbd_15cb,
+        ),
+        (
+            [34, 35, 37],
+            ids(0xeb48_8627, 0x3ed1_9ebf),
+            [4, 2],
+            [0x89_0408, 0x6c_004b],
+            0x73_2328,
+        ),
+    ] {
+        let [Message::Req(req), Message::Rep(rep_ids, rep), rtu] =
+            numbers.map(|number| message(&frames[number]))
+        else {
+            panic!("frames {numbers:?} are no handshake");
+        };
+        assert_eq!(
+            (req.local_id, rep_ids, rtu),
+            (ids.local_id, ids.swapped(), Message::Rtu(ids))
+        );
+        assert_eq!([req.local_lid, req.remote_lid], lids.map(Lid));
+        assert_eq!(
+            ([req.qpn, rep.qpn], rep.starting_psn),
+            (qpns.map(Qpn), Psn(psn))
+        );
+    }
+}
+
+#[test]
 fn real_messages_are_emitted_byte_for_byte() {
     let Some(frames) = frames(INFINIBAND) else {
         return;
