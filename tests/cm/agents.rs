@@ -368,3 +368,17 @@ fn table_of_node_records_comes_whole_and_an_empty_one_is_empty() {
     assert!(guids.iter().all(|guid| found.contains(guid)));
     assert_eq!(SaTable::parse(&query(1, &[0x7f, 0x00])).unwrap().len(), 0);
 }
+
+#[test]
+fn cards_trap_reaches_the_subnet_manager_whose_repress_reaches_the_card() {
+    const CAPABILITY_DEVICE_MANAGEMENT: u32 = 1 << 19;
+    let rig = Rig::new(9);
+    let node = rig.node(Limits::DEFAULT);
+    rig.run(SECOND.times(20));
+    let before = node.counter("sma_traps_forwarded");
+    node.verbs()
+        .add_port_capabilities(PORT, CAPABILITY_DEVICE_MANAGEMENT);
+    // A trap that is not repressed comes again every second.
+    rig.run(SECOND.times(20));
+    assert_eq!(node.counter("sma_traps_forwarded"), before + 1);
+}

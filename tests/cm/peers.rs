@@ -1,5 +1,7 @@
 //! What goes on the wire to another stack, and what we make of one that is odd, slow or wrong.
 
+use std::collections::BTreeSet;
+
 use ironband_cm::{ConnectionStatus, End, Limits, Parameters};
 use ironband_fabric::CmMessage::{Apr, Drep, Dreq, Lap, Rej, Rep, Req, Rtu};
 use ironband_fabric::packet::Headers;
@@ -254,5 +256,21 @@ fn dreq_needs_both_ids_and_our_qpn() {
         script.packets();
         script.post(dialogue.dreq(qpn).with_tid(0xd4e0));
         assert_eq!(script.expect(Drep).tid(), 0xd4e0);
+    });
+}
+
+#[test]
+fn ids_psns_and_qp_numbers_differ_from_boot_to_boot() {
+    with_script(|rig, mut node, script| {
+        let mut seen = BTreeSet::new();
+        for _ in 0..4 {
+            let _side = node.connect(&script.path, &Parameters::DEFAULT);
+            let req = script.expect(Req);
+            assert!(seen.insert(("TID", req.tid())));
+            for (name, at, len) in [("id", 0, 4), ("QPN", 32, 3), ("PSN", 44, 3)] {
+                assert!(seen.insert((name, req.get(at, len).into())), "{name}");
+            }
+            node = rig.power_cycle(node);
+        }
     });
 }
