@@ -15,6 +15,7 @@ pub enum Profile {
 
 /// The numbers in which the profiles differ.
 pub(crate) struct Limits {
+    pub pci_class: u32,
     pub firmware_version: [u16; 3],
     pub log_eqs: u8,
     pub system_eqs: u16,
@@ -39,6 +40,7 @@ impl Profile {
     pub(crate) const fn limits(self) -> &'static Limits {
         match self {
             Self::A => &Limits {
+                pci_class: 0x0280, // Some network controller.
                 firmware_version: [2, 11, 500],
                 log_eqs: 5,
                 system_eqs: 0,
@@ -50,6 +52,7 @@ impl Profile {
                 vls_at_largest_mtu: 4,
             },
             Self::B => &Limits {
+                pci_class: 0x0207, // An InfiniBand controller.
                 firmware_version: [2, 42, 5000],
                 log_eqs: 9,
                 system_eqs: 1024,
@@ -173,6 +176,8 @@ pub struct CardConfig {
     pub reset_time: Option<Nanos>,
     /// The least time that any command takes, in place of what `timing` says.
     pub command_time: Option<Nanos>,
+    /// How long a link takes to come up after INIT_PORT, in place of what `timing` says.
+    pub link_training: Option<Nanos>,
     /// No command ever completes.
     pub never_answers: bool,
     /// An IOMMU silently blocks all DMA.
@@ -213,6 +218,7 @@ impl CardConfig {
             reset_lag: 0,
             reset_time: None,
             command_time: None,
+            link_training: None,
             never_answers: false,
             dma_blocked: false,
             firmware_version: None,

@@ -64,6 +64,14 @@ pub(crate) enum Effect {
     Trap(u32),
 }
 
+/// What a trap reports.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trap {
+    LinkState,
+    Capabilities,
+    Description,
+}
+
 /// The constant part of NodeInfo.
 #[derive(Clone, Debug)]
 pub(crate) struct Identity {
@@ -125,11 +133,22 @@ impl Agent {
 
     fn restore_description(&mut self) {
         let description = self.identity.description.clone();
-        self.set_description(description.as_bytes());
+        self.store_description(description.as_bytes());
     }
 
-    pub fn set_description(&mut self, text: &[u8]) {
+    fn store_description(&mut self, text: &[u8]) {
         self.description = std::array::from_fn(|index| text.get(index).copied().unwrap_or(0));
+    }
+
+    /// Takes a new description, and tells each port's subnet manager of a change.
+    pub fn set_description(&mut self, text: &[u8]) {
+        let old = self.description;
+        self.store_description(text);
+        for number in 1..=self.port_count() {
+            if self.description != old && self.ports[usize::from(number)].state > PortState::Init {
+                self.raise(number, Trap::Description);
+            }
+        }
     }
 
     pub fn is_switch(&self) -> bool {
@@ -176,7 +195,7 @@ impl Agent {
         }
         if let Some(forwarding) = &mut self.forwarding {
             forwarding.note_port_change();
-            self.raise(0, notice::LINK_STATE_CHANGED);
+            self.raise(0, Trap::LinkState);
         }
     }
 
@@ -189,7 +208,7 @@ impl Agent {
         let new = old & !HOST_CAPABILITIES | mask & HOST_CAPABILITIES;
         port_info::CAPABILITIES.set(&mut port.info, new);
         if new != old && port.state > PortState::Init {
-            self.raise(number, notice::CAPABILITIES_CHANGED);
+            self.raise(number, Trap::Capabilities);
         }
     }
 
@@ -255,7 +274,7 @@ impl Agent {
         }
     }
 
-    fn raise(&mut self, number: u8, trap_number: u16) {
+    fn raise(&mut self, number: u8, cause: Trap) {
         let port = &self.ports[usize::from(number)];
         if port.sm_lid() == 0 {
             return;
@@ -263,13 +282,21 @@ impl Agent {
         let mut data = [0; DATA_BYTES];
         notice::IS_GENERIC.set(&mut data, true);
         notice::PRODUCER.set(&mut data, self.node_type().into());
-        notice::NUMBER.set(&mut data, trap_number);
         notice::ISSUER_LID.set(&mut data, port.lid);
-        if trap_number == notice::LINK_STATE_CHANGED {
+        if cause == Trap::LinkState {
+            notice::NUMBER.set(&mut data, notice::LINK_STATE_CHANGED);
             notice::KIND.set(&mut data, notice::URGENT);
             notice::SWITCH_LID.set(&mut data, port.lid);
         } else {
+            // This trap replaces the port's last, so it also says what that one had to say.
+            let is_renamed = cause == Trap::Description
+                || self.traps.iter().any(|(other, trap)| {
+                    *other == number && notice::DESCRIPTION_CHANGED.get(&smp::data(trap))
+                });
+            notice::NUMBER.set(&mut data, notice::LOCAL_CHANGE);
             notice::KIND.set(&mut data, notice::INFORMATIONAL);
+            notice::OTHER_CHANGES.set(&mut data, is_renamed);
+            notice::DESCRIPTION_CHANGED.set(&mut data, is_renamed);
             notice::CHANGED_LID.set(&mut data, port.lid);
             notice::NEW_CAPABILITIES.set(&mut data, port.capabilities());
         }

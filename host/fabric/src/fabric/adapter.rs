@@ -106,6 +106,17 @@ impl<'f> Adapter<'f> {
         }
     }
 
+    /// Lets the links that are still training come up now.
+    pub fn finish_training(&mut self, now: Nanos) {
+        self.fabric.set_time(now);
+        for port in 1..=self.port_count() {
+            if let Some(socket) = self.node_mut().socket_mut(port) {
+                socket.ready_at = socket.ready_at.map(|due| due.min(now));
+                self.fabric.update_link((self.id, port));
+            }
+        }
+    }
+
     /// Takes the link down, and keeps it down.
     pub fn disable_port(&mut self, now: Nanos, port: u8) {
         self.fabric.set_time(now);
@@ -129,9 +140,12 @@ impl<'f> Adapter<'f> {
         node.events.clear();
     }
 
-    /// Sets NodeDescription to the first 64 bytes of `text`, until the next reset.
-    pub fn set_description(&mut self, text: &[u8]) {
+    /// Sets NodeDescription to the first 64 bytes of `text`, until the next reset. A change raises
+    /// trap 144.
+    pub fn set_description(&mut self, now: Nanos, text: &[u8]) {
+        self.fabric.set_time(now);
         self.node_mut().agent.set_description(text);
+        self.fabric.settle(self.id);
     }
 
     /// Sets those bits of the capability mask that describe the host's software. A change raises

@@ -169,10 +169,12 @@ pub mod notice {
     pub const ISSUER_LID: Field<u16> = Field::at(6);
     pub const SWITCH_LID: Field<u16> = Field::at(10);
     pub const CHANGED_LID: Field<u16> = Field::at(12);
+    pub const OTHER_CHANGES: Field<bool> = Field::bits(15, 7, 1);
     pub const NEW_CAPABILITIES: Field<u32> = Field::at(16);
+    pub const DESCRIPTION_CHANGED: Field<bool> = Field::bits(21, 7, 1);
 
     pub const URGENT: u8 = 1;
     pub const INFORMATIONAL: u8 = 4;
     pub const LINK_STATE_CHANGED: u16 = 128;
-    pub const CAPABILITIES_CHANGED: u16 = 144;
+    pub const LOCAL_CHANGE: u16 = 144;
 }

@@ -101,6 +101,9 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, Problem> {
     if text.is_empty() || text.starts_with('#') {
         return Ok(Line::Nothing);
     }
+    if text.contains('\x1b') {
+        return Err(Problem::EscapeCodes);
+    }
     if text.starts_with('[') {
         return cable(cursor);
     }

@@ -38,6 +38,8 @@ enum Problem {
     TooWide(u32),
     #[error(transparent)]
     Link(#[from] ParseLinkError),
+    #[error("the line has a terminal's escape codes; redirect ibnetdiscover's output to a file")]
+    EscapeCodes,
     #[error("routers are not simulated")]
     Router,
     #[error("the file is larger than {} MiB", Topology::BYTES_MAX >> 20)]
@@ -90,7 +92,8 @@ impl Topology {
         let text = decode(file.as_ref());
         let mut reader = Reader::default();
         let mut cables = Vec::new();
-        for (number, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        for (number, text) in (1..).zip(text.split(['\n', '\r'])) {
             match line::parse(text).map_err(at(number))? {
                 cable @ Line::Cable { .. } => {
                     let node = reader

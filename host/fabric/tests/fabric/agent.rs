@@ -132,6 +132,25 @@ fn capability_trap_repeats_until_it_is_repressed() {
 }
 
 #[test]
+fn a_new_description_is_announced_even_if_another_trap_overtakes_it() {
+    let (mut rig, [a]) = Rig::up();
+    rig.changes(a);
+    let mut adapter = rig.fabric.adapter(a);
+    adapter.set_special_qps(SpecialQps::Both);
+    adapter.set_description(rig.now, b"renamed");
+    adapter.set_capabilities(rig.now, 1, 0x0251_486a);
+    rig.run(0);
+    let changes = rig.changes(a);
+    let [PortChange::Trap(trap)] = &changes[..] else {
+        panic!("{changes:?}")
+    };
+    assert_eq!(
+        (u16_at(&trap[..], 68), trap[79], u16_at(&trap[..], 84)),
+        (144, 1, 1)
+    );
+}
+
+#[test]
 fn counters_count_and_clear() {
     let (mut rig, [a, b]) = Rig::up();
     let mut clear = mad(4, SET, 0x12, 0);

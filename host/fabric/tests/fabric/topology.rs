@@ -54,7 +54,8 @@ fn other_ways_of_typing_it_read_the_same() {
             .flat_map(unit)
             .collect()
     };
-    let variants: [Vec<u8>; 8] = [
+    let variants: [Vec<u8>; 9] = [
+        TWO_SWITCHES.replace('\n', "\r").into(),
         TWO_SWITCHES.replace('\n', "\r\n").into(),
         TWO_SWITCHES.replace('\n', "  \n\n  ").into(),
         TWO_SWITCHES.replace('\t', " ").replace('=', " = ").into(),
@@ -93,6 +94,11 @@ fn mistakes_name_their_line_and_cause() {
             "[2]\t",
             "[8]\t",
             "line 8: port 8 of \"right\" already has another cable",
+        ),
+        (
+            "[2]\t",
+            "\x1b[32m[2]\t",
+            "line 8: the line has a terminal's escape codes; redirect ibnetdiscover's output to a file",
         ),
         ("[2]\t", "[0]\t", "line 8: expected a number from 1 to 254"),
         (

@@ -65,7 +65,7 @@ impl ConfigSpace {
         let mut space = Self::default();
         space.define(0x00, MELLANOX | u32::from(config.device_id) << 16, 0);
         space.define(COMMAND, HAS_CAPABILITIES, 0x0546);
-        space.define(0x08, 0x0207_0000, 0); // An InfiniBand controller.
+        space.define(0x08, config.limits().pci_class << 16, 0);
         space.define(0x0c, 0, 0xff); // The cache line size.
         space.define_bar(Bar::Registers, BAR_64_BIT);
         space.define_bar(Bar::Doorbells, BAR_64_BIT | BAR_PREFETCHABLE);

@@ -79,8 +79,7 @@ pub(crate) fn run(args: &Args) -> Result<Verdict> {
             },
             ports: vec![1],
             adapter: args.adapter.get(index).cloned(),
-            // Any guest may be iPXE.
-            for_ipxe: true,
+            guest: None,
         };
         sockets.push(scratch.join(&slot.name));
         let card = server.with(move |world| slot.fill(world, index, 0))??;

@@ -53,7 +53,12 @@ pub(crate) fn run(args: &Args) -> Result<Verdict> {
         _ if args.json => {
             say!(
                 "{}",
-                json!({ "passed": failure.is_none(), "error": failure, "steps": records })
+                json!({
+                    "passed": failure.is_none(),
+                    "error": failure,
+                    "steps": records,
+                    "card_usage": lab.usage_by_name().unwrap_or_default(),
+                })
             );
         }
         Some(failure) => say!("lab failed: {failure}"),

@@ -156,12 +156,16 @@ impl Checker<'_> {
         let bare_word = before.trim_end_matches(' ').ends_with('=')
             && found.starts_with(char::is_alphabetic)
             && self.text.parse::<toml::Table>().is_err();
-        let hint = if bare_word {
+        let line = self.text.lines().nth(self.line(&span) - 1);
+        let hint = if line.is_some_and(|line| line.contains('\u{a0}')) {
+            " (the line has a no-break space)"
+        } else if bare_word {
             " (text goes in quotes)"
         } else {
             ""
         };
-        self.error(span, format_args!("{}{hint}", error.message()))
+        let cause = error.message().replace("expected f64", "expected a number");
+        self.error(span, format_args!("{cause}{hint}"))
     }
 
     /// Gives what `check` finds wrong with a value the value's line.
@@ -285,7 +289,7 @@ impl Checker<'_> {
                 card: node.card,
                 ports: ports.transpose()?.unwrap_or(vec![1]),
                 adapter: node.adapter.map(Spanned::into_inner),
-                for_ipxe: node.kind == Kind::Ipxe,
+                guest: Some(node.kind),
             },
             software,
             memory_mib: memory_mib.transpose()?,

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ironband_fabric::{Fabric, Link, Topology};
+use ironband_fabric::{Fabric, Link, Nanos, SECOND, Topology};
 use ironband_model::{self as model, CardConfig, CardId};
 
-use super::file::{CardKeys, Profile, Timing};
+use super::file::{CardKeys, Kind, Profile, Timing};
 use crate::input;
 use crate::vfio_user::{GuestBus, World};
 
@@ -16,6 +16,11 @@ const SWITCH_PORTS: usize = 36;
 /// Cards take GUIDs from here on, in Mellanox's range, spaced to leave room for their ports'.
 const FIRST_GUID: u64 = 0x0002_c903_00ab_0010;
 const GUID_STRIDE: u64 = 0x10;
+/// Linux opens its ports before it listens to their events, and counts on a link taking seconds to
+/// come up. If the port becomes active sooner, IPoIB never hears of it.
+const REAL_TRAINING: Nanos = 3 * SECOND;
+/// On a busy host no fixed time is sure to be enough, and on an idle one it would be wasted.
+const TRAINING_UNTIL_BOOTED: Nanos = 3600 * SECOND;
 
 /// A card, and where on the fabric it goes.
 #[derive(Clone)]
@@ -26,7 +31,8 @@ pub(crate) struct Slot {
     pub ports: Vec<u8>,
     /// Or the adapter of the topology whose place it takes.
     pub adapter: Option<String>,
-    pub for_ipxe: bool,
+    /// What will drive the card, if that is known.
+    pub guest: Option<Kind>,
 }
 
 /// Reads the output of `ibnetdiscover`.
@@ -41,6 +47,19 @@ pub(crate) fn fabric(seed: u64, topology: Option<&Topology>, cards: usize) -> Fa
     match topology {
         Some(topology) => Fabric::from_topology(seed, topology),
         None => Fabric::with_switch(seed, ports),
+    }
+}
+
+/// Keeps the links of a Linux guest that is about to boot down until [`release_links`].
+pub(super) fn hold_links(world: &mut World, card: CardId) {
+    world.config_mut(card).link_training = Some(TRAINING_UNTIL_BOOTED);
+}
+
+pub(super) fn release_links(world: &mut World, card: CardId) {
+    let training = world.config_mut(card).link_training.replace(REAL_TRAINING);
+    if training == Some(TRAINING_UNTIL_BOOTED) {
+        let (now, adapter) = (world.now(), world.adapter(card));
+        world.fabric_mut().adapter(adapter).finish_training(now);
     }
 }
 
@@ -70,7 +89,12 @@ impl Slot {
         let mut config = CardConfig::new(guid);
         config.seed = seed ^ guid;
         config.host_emulates_config = true;
-        config.stale_prefetch &= !self.for_ipxe;
+        config.stale_prefetch &= matches!(self.guest, Some(Kind::Firmware | Kind::Linux));
+        config.link_training = match self.guest {
+            Some(Kind::Linux) => Some(TRAINING_UNTIL_BOOTED),
+            Some(Kind::Firmware | Kind::Ipxe) => None,
+            None => Some(REAL_TRAINING),
+        };
         config.never_answers = self.card.never_answers;
         config.scribble = self.card.scribble;
         config.msix = self.card.msix.unwrap_or(config.msix);

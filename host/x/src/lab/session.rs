@@ -1,7 +1,7 @@
 //! A lab that is running. Every wait also watches for whatever must fail the lab at once: a
 //! violation, a panic, an oops or a QEMU that has died.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -110,6 +110,13 @@ impl Lab {
         }
     }
 
+    fn if_linux(&self, index: usize, job: fn(&mut World, CardId)) -> Result<()> {
+        match &self.nodes[index] {
+            node if node.kind == Kind::Linux => self.with_card(&node.name, job),
+            _ => Ok(()),
+        }
+    }
+
     /// Waits for a prompt from line `start` on, or for the guest's end.
     fn await_prompt(&mut self, index: usize, start: usize) -> Result<()> {
         let kind = self.nodes[index].kind;
@@ -118,7 +125,7 @@ impl Lab {
             let name = &self.nodes[index].name;
             return Err(Failure(format!("{name} has no prompt after {BOOT_TIMEOUT:?}")).into());
         }
-        Ok(())
+        self.if_linux(index, network::release_links)
     }
 
     pub(super) fn index(&self, name: &str) -> Result<usize> {
@@ -138,13 +145,19 @@ impl Lab {
 
     /// The features of the card that each node has used, with the node's kind.
     pub(crate) fn usage(&self) -> Result<Vec<(Kind, BTreeSet<String>)>> {
-        let of = |node: &Node| {
-            self.with_card(&node.name, |world, card| world.card(card).trace().lines())
-        };
-        self.nodes
-            .iter()
-            .map(|node| Ok((node.kind, of(node)?)))
+        let of = |node: &Node| Ok((node.kind, self.usage_of(node)?));
+        self.nodes.iter().map(of).collect()
+    }
+
+    pub(crate) fn usage_by_name(&self) -> Result<BTreeMap<&str, BTreeSet<String>>> {
+        let nodes = self.nodes.iter();
+        nodes
+            .map(|node| Ok((node.name.as_str(), self.usage_of(node)?)))
             .collect()
+    }
+
+    fn usage_of(&self, node: &Node) -> Result<BTreeSet<String>> {
+        self.with_card(&node.name, |world, card| world.card(card).trace().lines())
     }
 
     /// Fails if anything has gone wrong with the model or a guest.
@@ -248,6 +261,7 @@ impl Lab {
             }
             Control::PowerCycle(index) => {
                 self.watch()?;
+                self.if_linux(index, network::hold_links)?;
                 self.nodes[index].power_cycle()?;
                 self.await_boot(index)
             }

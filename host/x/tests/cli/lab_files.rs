@@ -18,6 +18,7 @@ fn a_bad_head_is_refused() {
     refused("\nversion = 2\n", 2, "version 2");
     refused("version = 1\nsm = 'opensm'\n", 2, "builtin");
     refused("version = 1\nsm = none\n", 2, "quote");
+    refused("version\u{a0}= 1\n", 1, "no-break space");
     refused("version = 1\ntopology = 'absent.txt'\n", 2, "absent.txt");
 }
 
@@ -65,6 +66,7 @@ fn a_bad_step_is_refused() {
     let cases = [
         ("on = 'hots'\nrun = 'true'", 7, "fw, host"),
         ("on = 'host'", 6, "needs run"),
+        ("on = 'host'\nrun = 'true'\ntimeout = '5'", 9, "a number"),
         (
             "on = 'host'\nrun = 'true'\nexpect = '('",
             9,

@@ -39,10 +39,15 @@ const SL_TO_VL_TABLE: u8 = 0x17;
 type Event = [u8; eqe::BYTES];
 
 impl Device<'_> {
+    /// A card that takes the place of a one-port adapter has one port.
+    pub(super) fn port_count(&self) -> u8 {
+        self.adapter.port_count().min(limits::PORTS)
+    }
+
     fn port_number(&mut self, command: &Command, number: u32) -> Outcome<u8> {
         require!(
             self,
-            (1..=limits::PORTS.into()).contains(&number),
+            (1..=self.port_count().into()).contains(&number),
             Port,
             BadParameter,
             "{} names port {number}",
@@ -149,8 +154,9 @@ impl Device<'_> {
     pub(super) fn init_port(&mut self, command: &mut Command) -> Outcome {
         let number = self.port_number(command, command.modifier)?;
         if self.port_kind(number) != PortKind::Ethernet {
-            self.adapter
-                .enable_port(self.now, number, self.config.timing.delays().link_training);
+            let usual = self.config.timing.delays().link_training;
+            let training = self.config.link_training.unwrap_or(usual);
+            self.adapter.enable_port(self.now, number, training);
         }
         Ok(())
     }
@@ -164,7 +170,7 @@ impl Device<'_> {
     pub(super) fn set_node(&mut self, command: &mut Command) -> Outcome {
         let mut description = [0; DESCRIPTION_BYTES];
         self.read_mailbox(command, &mut description)?;
-        self.adapter.set_description(&description);
+        self.adapter.set_description(self.now, &description);
         Ok(())
     }
 

@@ -41,7 +41,6 @@ const FIXED: &[(crate::layout::Field, u64)] = &[
     (cap::MTU, limits::MTU_CODE_MAX as u64),
     (cap::WIDTHS, WIDTHS_1X_AND_4X as u64),
     (cap::VLS, DATA_VLS as u64),
-    (cap::PORTS, limits::PORTS as u64),
     (cap::LOG_MESSAGE_MAX, limits::LOG_MESSAGE_BYTES as u64),
     (cap::LOG_GIDS, LOG_GIDS as u64),
     (cap::LOG_PKEYS, LOG_PKEYS as u64),
@@ -105,6 +104,7 @@ impl Device<'_> {
             .iter()
             .for_each(|&(field, value)| field.set(out, value));
         cap::FLAGS.set(out, self.flags());
+        cap::PORTS.set(out, self.port_count());
         cap::LOG_EQS.set(out, profile.log_eqs);
         cap::SYSTEM_EQS.set(out, profile.system_eqs);
         cap::RESERVED_EQS.set(out, profile.reserved_eqs);

@@ -296,7 +296,6 @@ impl Device<'_> {
         let control_start = tables.control_mpts(Kind::Qp).base;
         let control = control_start..control_start.saturating_add(CMPT_TABLES * CMPT_TABLE_BYTES);
         let overlap = |a: &Range<u64>, b: &Range<u64>| a.start < b.end && b.start < a.end;
-
         for (index, table) in all.iter().enumerate() {
             let (name, extent) = (table.name, table.extent());
             // Linux places the system's EQs as if they were only as many as it will use.

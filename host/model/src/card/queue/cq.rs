@@ -95,6 +95,20 @@ pub(super) struct Cq {
 }
 
 impl Cq {
+    fn new(context: [u8; cq::BYTES], entries: EntryRing, record: u64) -> Self {
+        Self {
+            context,
+            entries,
+            record,
+            armed: None,
+            events: 0,
+            solicited_end: 0,
+            moderation_ends: None,
+            is_dead: false,
+            users: 0,
+        }
+    }
+
     fn current_context(&self) -> [u8; cq::BYTES] {
         let mut context = self.context;
         cq::PRODUCER.set(&mut context, self.entries.producer);
@@ -140,17 +154,7 @@ impl Device<'_> {
             );
         }
         self.claim_entries(Kind::Cq, number)?;
-        let queue = Cq {
-            context,
-            entries,
-            record,
-            armed: None,
-            events: 0,
-            solicited_end: 0,
-            moderation_ends: None,
-            is_dead: false,
-            users: 0,
-        };
+        let queue = Cq::new(context, entries, record);
         self.hca.objects.cqs.insert(number, queue);
         self.hca
             .objects
@@ -407,5 +411,25 @@ impl Device<'_> {
         queue.events += 1;
         let eq = cq::EQ.get(&queue.context);
         self.write_event(eq, event::COMPLETION, about(number));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_and_news_are_judged_across_the_wrap_of_the_indices() {
+        let mut entries = EntryRing::new(Pages::default(), 0, 3, false);
+        (entries.producer, entries.consumer) = (MASK_24 - 2, MASK_24 - 2);
+        let mut queue = Cq::new([0; cq::BYTES], entries, 0);
+        queue.armed = Some((ARM_ANY, MASK_24 - 2));
+        assert_eq!(queue.news(), None);
+        for count in 1..=7 {
+            assert!(!queue.is_full());
+            queue.entries.advance();
+            assert_eq!(queue.news(), Some(count));
+        }
+        assert_eq!((queue.entries.producer, queue.is_full()), (4, true));
     }
 }

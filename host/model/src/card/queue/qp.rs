@@ -305,6 +305,14 @@ impl Device<'_> {
             "QP {number:#x} has strides of {} to send and {receive_stride} to receive",
             send.stride
         );
+        let entries = send.entries.max(receive.map_or(0, |ring| ring.entries));
+        require!(
+            self,
+            entries <= 1 << limits::LOG_WQES,
+            QueueGeometry,
+            OverLimit,
+            "QP {number:#x} has a queue of {entries} WQEs"
+        );
         let receive = receive.map(|ring| {
             let record = qp::RECORD.in_place(context);
             let record = self.check_record::<{ receive_record::BYTES }>(Kind::Qp, record);

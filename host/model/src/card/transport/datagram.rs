@@ -229,7 +229,9 @@ impl Device<'_> {
     }
 
     pub(super) fn dispatch_management(&mut self, arrival: &Arrival, wire_number: u32) -> bool {
-        let Some(base) = self.hca.transport.special_base else {
+        // An adapter from a topology may have more ports than the card.
+        let base = self.hca.transport.special_base;
+        let Some(base) = base.filter(|_| arrival.port <= PORTS) else {
             return false;
         };
         let qp0 = base + u32::from(arrival.port) - 1;
@@ -237,18 +239,20 @@ impl Device<'_> {
         if wire_number == 1 {
             return self.offer(qp1, arrival, true);
         }
-        if self.qp_state(qp0).is_some() || self.qp_state(qp1).is_none() {
-            self.hca.transport.unserved_smps = 0;
+        let is_unserved = self.qp_state(qp0).is_none() && self.qp_state(qp1).is_some();
+        let (port, counts) = (arrival.port, &mut self.hca.transport.unserved_smps);
+        let count = &mut counts[usize::from(port - 1)];
+        *count = if is_unserved {
+            count.saturating_add(1)
         } else {
-            self.hca.transport.unserved_smps += 1;
-            if self.hca.transport.unserved_smps == SMP_TRIES {
-                let port = arrival.port;
-                violation!(
-                    self,
-                    UnservedQp0,
-                    "port {port} has a QP1, but no QP0 to answer the SM"
-                );
-            }
+            0
+        };
+        if *count == SMP_TRIES {
+            violation!(
+                self,
+                UnservedQp0,
+                "port {port} has a QP1, but no QP0 to answer the SM"
+            );
         }
         self.offer(qp0, arrival, true)
     }

@@ -20,10 +20,9 @@ pub(super) use responder::Responder;
 pub(super) use send::SendQueue;
 
 use super::Device;
-
+use super::limits::PORTS;
 use super::queue::{Qp, Service, State, event};
 use crate::layout::context::qp;
-
 use crate::{MICROSECOND, MILLISECOND, Nanos};
 
 /// A QP sends at most this many packets before the next has its turn.
@@ -43,8 +42,8 @@ pub(super) struct Transport {
     ready: VecDeque<u32>,
     link_free_at: Nanos,
     looped: VecDeque<Arrival>,
-    /// SMPs in a row that found no QP0.
-    unserved_smps: u32,
+    /// By port, the SMPs in a row that found no QP0.
+    unserved_smps: [u32; PORTS as usize],
     counters: counters::Counters,
 }
 

@@ -9,7 +9,6 @@ use crate::card::limits::MASK_24;
 use crate::card::queue::{Denied, Qp, Syndrome};
 use crate::layout::context::qp;
 use crate::layout::mailbox::diagnostics;
-
 use crate::{MICROSECOND, Nanos};
 
 /// The syndromes of the AETH.
