@@ -15,6 +15,8 @@ mod client;
 mod console;
 mod limits;
 mod machine;
+#[cfg(doctest)]
+mod misuse;
 pub mod net;
 mod node;
 mod runner;

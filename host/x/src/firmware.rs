@@ -54,7 +54,7 @@ fn build_target(kind: &str, name: &str) -> Result<PathBuf> {
 
 /// `cargo` with these words, for the firmware's target. Adds the target if it is missing, or else
 /// builds `core` from its source.
-pub(crate) fn cargo(words: &str) -> Result<Command> {
+pub fn cargo(words: &str) -> Result<Command> {
     let rustc = |words: &[&str]| {
         let answer = process::output(
             Command::new("rustc")

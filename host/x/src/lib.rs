@@ -3,7 +3,8 @@
 
 mod cli;
 mod commands;
-mod firmware;
+#[doc(hidden)]
+pub mod firmware;
 mod input;
 mod lab;
 mod process;

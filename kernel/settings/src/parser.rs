@@ -173,7 +173,12 @@ impl Parser {
         self.parsed.settings.mtu = None;
         // If the mode was refused, the MTU is probably right for the one that was meant.
         let mode_place = self.places[Key::Mode as usize];
-        if !self.parsed.errors.iter().any(|error| Some(error.place()) == mode_place) {
+        if !self
+            .parsed
+            .errors
+            .iter()
+            .any(|error| Some(error.place()) == mode_place)
+        {
             self.blame(Key::Mtu, cause);
         }
     }

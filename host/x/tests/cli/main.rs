@@ -2,6 +2,7 @@
 
 mod capture;
 mod card;
+mod guide;
 mod lab_files;
 mod labs;
 mod probe;
