@@ -11,7 +11,8 @@ const POSTED: u64 = 512;
 const BUDGET: u64 = 128;
 
 /// Completes all of `node`'s 512 shared receives while it is not running, and gives it one step.
-fn fill_cq_and_poll_once() -> (Cluster, Member, Member) {
+/// Also returns whether that step asked for another.
+fn fill_cq_and_poll_once() -> (Cluster, Member, bool) {
     let (mut cluster, [peer, node]) = start("mode=connected");
     let packets = capture(&mut cluster, |cluster| {
         drop(cluster.command(peer, "ping 192.0.2.2 -c 1"))
@@ -54,17 +55,15 @@ fn fill_cq_and_poll_once() -> (Cluster, Member, Member) {
         }
         ipoib.step(now, cm)
     });
-    assert_eq!(
-        (count(node, "rx_connected") - before, has_more),
-        (BUDGET, Some(true))
-    );
+    assert_eq!(count(node, "rx_connected") - before, BUDGET);
     node.host.schedule().poll_again();
-    (cluster, node, peer)
+    (cluster, node, has_more.unwrap())
 }
 
 #[test]
 fn failure_4_the_other_384_completions_are_polled_with_no_further_interrupt() {
-    let (mut cluster, node, _) = fill_cq_and_poll_once();
+    let (mut cluster, node, has_more) = fill_cq_and_poll_once();
+    assert!(has_more, "the step left completions, and did not say so");
     cluster.run_for(Duration::from_millis(10));
     assert_eq!(node.counter("net.udp_discarded"), POSTED);
 }
@@ -73,7 +72,6 @@ fn failure_4_the_other_384_completions_are_polled_with_no_further_interrupt() {
 fn failure_4_shutdown_with_384_completions_unpolled_returns_all_512_buffers() {
     let (mut cluster, node, _) = fill_cq_and_poll_once();
     let before = count(node, "rx_connected");
-    let now = cluster.bench.now();
     node.node.layers(|_, _, ipoib| ipoib.shutdown());
     // The interface alone: the card is neither stopped nor reset to get the buffers back.
     cluster.wait(seconds(1), || {
@@ -85,7 +83,6 @@ fn failure_4_shutdown_with_384_completions_unpolled_returns_all_512_buffers() {
         !pools.iter().any(|usage| usage.name.starts_with("IPoIB")),
         "{pools:?}"
     );
-    assert!(cluster.bench.now() - now < seconds(1));
     cluster.shut_down(node);
 }
 

@@ -4,6 +4,8 @@
 
 pub(crate) mod address;
 pub(crate) mod arp;
+#[cfg(test)]
+mod captures;
 mod checksum;
 pub(crate) mod connected;
 pub(crate) mod dhcp;
