@@ -10,8 +10,8 @@ use heapless::vec::{Vec, VecView};
 use ironband_cm::LocalQp;
 use ironband_hca::ib::{Port, Qpn};
 use ironband_hca::verbs::{
-    Access, Completion, Cq, Done, Operation, Payload, PostError, Qp, QpKind, QpState, ReceiveQueue,
-    Send, SendFlags, Status, Verbs,
+    Access, Completion, Cq, Done, Event, Operation, Payload, PostError, Qp, QpEvent, QpKind,
+    QpState, ReceiveQueue, Send, SendFlags, Status, Verbs,
 };
 use ironband_hca::{Buffer, BufferQueue, Id};
 
@@ -100,6 +100,7 @@ impl<'m> Queues<'m> {
 
     /// Why no more messages will pass, if none will.
     fn ended(&self) -> Option<Error> {
+        self.notice_failure();
         let (cep, broken) = match self.with(|endpoint| (endpoint.cep, endpoint.broken)) {
             Ok(state) => state,
             Err(gone) => return Some(gone),
@@ -109,6 +110,19 @@ impl<'m> Queues<'m> {
             Some(Ok(status)) => status.end().map(Error::from).or(broken),
             Some(Err(error)) => Some(error.into()),
             None => broken,
+        }
+    }
+
+    /// A request that fails on a connection stops its QP, and the card says so only in completions.
+    /// The connection manager has to hear of it, to end the connection and tell the peer.
+    fn notice_failure(&self) {
+        if self.verbs.qp_state(self.qp) == Ok(QpState::Error)
+            && self.with(|endpoint| endpoint.broken.is_none()) == Ok(true)
+        {
+            let event = Event::Qp(tag(self.id, 0), QpEvent::Failed);
+            self.scope.table().on_event(&event);
+            self.scope
+                .manage(|management| management.on_event(&event, self.scope.task.now()));
         }
     }
 
@@ -172,7 +186,10 @@ impl<'m> Queues<'m> {
     fn explain_status(&self, status: Status) -> Error {
         match status {
             Status::Flushed => self.explain(Error::Broken),
-            _ => Error::Completion(status),
+            _ => {
+                self.notice_failure();
+                Error::Completion(status)
+            }
         }
     }
 
