@@ -6,7 +6,7 @@ use core::pin::pin;
 
 use embassy_futures::join::{join, join3};
 use embassy_futures::select::{Either, select};
-use ironband_hca::{Arena, OutOfMemory, Platform, Schedule};
+use ironband_hca::{Arena, OutOfMemory, Platform, Schedule, Usage};
 
 use crate::apps::rping;
 use crate::node::State;
@@ -105,6 +105,11 @@ impl<'m> Runner<'m> {
         if let Ok(stack) = node.stack() {
             // The layers hear of what the driver's last steps freed.
             stack.dpc(node.now());
+            stack.census(&mut |Usage { name, used, .. }| {
+                if used > 0 {
+                    writeln!(node, "warning: left after shutdown: {used} {name}");
+                }
+            });
         }
         ending
     }

@@ -3,6 +3,7 @@
 mod access;
 mod connecting;
 mod datagrams;
+mod faults;
 mod mads;
 mod many;
 mod messages;

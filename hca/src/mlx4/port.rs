@@ -3,7 +3,7 @@
 //! The copy is read again when the card reports a change, when a subnet manager's Set passes
 //! through, and now and then while the port is not active, since reaching INIT raises no event.
 
-use core::mem::take;
+use core::mem::{replace, take};
 
 use zerocopy::big_endian::{U16, U64};
 use zerocopy::transmute;
@@ -52,7 +52,7 @@ pub struct PortData {
     /// Bits that have still to be set in the mask.
     pub new_capabilities: u32,
     pub qp0_ready: bool,
-    /// INIT_PORT has been given.
+    /// From the start of INIT_PORT to the end of CLOSE_PORT.
     enabled: bool,
     stale: Stale,
     /// Not yet reported.
@@ -156,13 +156,13 @@ impl PortData {
     fn learn_guid(&mut self, data: [u8; 64]) {
         let [guid, ..]: [U64; 8] = transmute!(data);
         let gid = Gid::new(self.info.gid.prefix(), Guid(guid.get()));
-        self.changes.address |= core::mem::replace(&mut self.info.gid, gid) != gid;
+        self.changes.address |= replace(&mut self.info.gid, gid) != gid;
     }
 
     fn learn_pkeys(&mut self, block: usize, data: [u8; 64]) {
         let keys: [U16; PKEYS_PER_BLOCK] = transmute!(data);
         for (held, key) in self.pkeys[block * PKEYS_PER_BLOCK..].iter_mut().zip(keys) {
-            self.changes.pkeys |= core::mem::replace(&mut held.0, key.get()) != key.get();
+            self.changes.pkeys |= replace(&mut held.0, key.get()) != key.get();
         }
     }
 }
@@ -346,6 +346,17 @@ async fn tend(channel: Channel<'_, '_>, port: Port) {
 
 async fn apply_wishes(channel: Channel<'_, '_>, port: Port) -> Result<(), Refused> {
     let number = port.0.into();
+    let held_down = channel.card.driver().ports.held_down[index(port)];
+    let wanted = || with(channel, port, |data| data.qp0_ready && !held_down);
+    // This goes first and cannot fail, because the close of QP0 waits for it.
+    if with(channel, port, |data| data.enabled) && !wanted() {
+        channel
+            .insist(Command::new(Opcode::ClosePort, number))
+            .await;
+        with(channel, port, |data| data.enabled = false);
+        channel.card.alarm.wake_workers();
+    }
+
     let (mask, added) = with(channel, port, |data| {
         (data.capability_mask, data.new_capabilities)
     });
@@ -366,24 +377,23 @@ async fn apply_wishes(channel: Channel<'_, '_>, port: Port) -> Result<(), Refuse
     }
     with(channel, port, |data| data.new_capabilities &= !added);
 
-    let held_down = channel.card.driver().ports.held_down[index(port)];
-    let (enabled, wanted) = with(channel, port, |data| {
-        (data.enabled, data.qp0_ready && !held_down)
-    });
-    if enabled != wanted {
-        channel
-            .run(Command::new(
-                if wanted {
-                    Opcode::InitPort
-                } else {
-                    Opcode::ClosePort
-                },
-                number,
-            ))
-            .await?;
-        with(channel, port, |data| data.enabled = wanted);
+    if wanted() && !with(channel, port, |data| replace(&mut data.enabled, true)) {
+        let result = channel.run(Command::new(Opcode::InitPort, number)).await;
+        with(channel, port, |data| data.enabled = result.is_ok());
+        channel.card.alarm.wake_workers();
+        result?;
     }
     Ok(())
+}
+
+/// Takes the link down ahead of the port's QP0, so that the subnet manager is never left unanswered.
+pub async fn close(channel: Channel<'_, '_>, port: Port) {
+    channel
+        .card
+        .driver()
+        .change_port(port, |data| data.qp0_ready = false);
+    let closed = || with(channel, port, |data| (!data.enabled).then_some(()));
+    channel.task.until(closed).await;
 }
 
 /// The tables come first, so that a port never looks active with old keys.

@@ -54,9 +54,12 @@ impl<'m> Mlx4<'m> {
                 return function.release_ownership();
             }
             if outcome.is_ok() {
-                outcome = self
-                    .supervise(task, self.session(&function, &mut memory))
-                    .await;
+                let session = async {
+                    let (Either::First(outcome) | Either::Second(outcome)) =
+                        select(self.session(&function, &mut memory), self.stop_overdue()).await;
+                    outcome
+                };
+                outcome = self.supervise(task, session).await;
             }
             let was_up = self.lose(outcome);
             match outcome {
@@ -126,10 +129,15 @@ impl<'m> Mlx4<'m> {
             self.close_on_request(task),
         )
         .await;
-        if self.is_quiet() {
-            startup::stop(channel(0), &running).await?;
-        }
-        Ok(())
+        Ok(startup::stop(channel(0), &running).await?)
+    }
+
+    /// A stop that is cut short counts as a fault, so that owners hear that their objects are gone.
+    async fn stop_overdue(&self) -> Result<(), Fault> {
+        let task = self.alarm.workers.task();
+        self.stop_requested(task).await;
+        task.sleep(ORDERLY_STOP_TIMEOUT).await;
+        Err(Fault::NoAnswer("it is taking too long to stop"))
     }
 
     fn announce(&self, running: &Running) {
@@ -184,11 +192,7 @@ impl<'m> Mlx4<'m> {
     async fn close_on_request(&self, task: Task<'_>) {
         self.stop_requested(task).await;
         self.driver().close_everything();
-        let _ = task
-            .until_by(task.now() + ORDERLY_STOP_TIMEOUT, || {
-                self.is_quiet().then_some(())
-            })
-            .await;
+        task.until(|| self.is_quiet().then_some(())).await;
     }
 
     fn is_quiet(&self) -> bool {

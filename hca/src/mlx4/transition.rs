@@ -13,6 +13,7 @@ use super::layout::entry::QPN_MASK;
 use super::layout::opcode::Opcode;
 use super::lifecycle::{Object, Stage};
 use super::limits::Shape;
+use super::port;
 use super::qp::{QueuePair, Shapes};
 use super::special::Identity;
 use crate::ib::{Mtu, Port, Qkey};
@@ -117,6 +118,10 @@ async fn reset(channel: Channel<'_, '_>, id: Id<Qp>) {
     else {
         return;
     };
+    let spec = card.driver().qps.get(id).map(|qp| qp.spec);
+    if let Some(spec) = spec.filter(|spec| spec.kind == QpKind::Smi) {
+        port::close(channel, spec.port).await;
+    }
     // 2RST would not give back a shared WQE that half a message has gone to.
     if draws_on_srq && flush(channel, id).await.is_ok() {
         let left = wait_for(channel, id, |qp| !qp.draws_on_srq);

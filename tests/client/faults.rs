@@ -1,0 +1,87 @@
+//! Faults that the simulator found the client API not to survive.
+
+use ironband_fabric::SECOND;
+use ironband_kernel::{Duration, Ending, Error, Limits, Options, Status};
+use ironband_model::Fault;
+use ironband_tests::cluster::Cluster;
+
+use crate::support::{End, join, pair, used};
+
+#[test]
+fn a_failed_send_ends_the_connection_at_both_ends() {
+    let mut options = Options::DEFAULT;
+    options.parameters.rnr_retries = 0;
+    let (mut cluster, members) = Cluster::start::<2>(80, "", &Limits::DEFAULT);
+    let (a, b) = (
+        End::open(members[0], &options, 1),
+        End::open(members[1], &options, 0),
+    );
+    join(&mut cluster, &a, &b);
+    let errors = a.run(&mut cluster, async |a| {
+        [
+            a.connection.send(a.buffer(b"unwanted")).await.unwrap_err(),
+            a.connection.receive().await.unwrap_err(),
+            a.connection.receive().await.unwrap_err(),
+        ]
+        .map(|failed| (failed.error, failed.buffer.is_some()))
+    });
+    let refused = Error::Completion(Status::RnrRetriesExceeded);
+    assert_eq!(
+        errors,
+        [
+            (refused, true),
+            (Error::Broken, true),
+            (Error::Broken, false)
+        ]
+    );
+    let error = b.run(&mut cluster, async |b| {
+        b.connection.receive().await.unwrap_err().error
+    });
+    assert_eq!(error, Error::Disconnected);
+}
+
+#[test]
+fn shutdown_is_bounded_and_empties_the_pools_however_many_commands_are_slow() {
+    for slow_commands in [1, 6, 12, 100] {
+        let (mut cluster, a, _b) = pair(81, &Options::DEFAULT, 4);
+        let slow = Fault::SlowCommand {
+            opcode: None,
+            delay: 9 * SECOND,
+        };
+        (0..slow_commands).for_each(|_| cluster.bench.world().inject(a.member.card(), slow));
+        assert!(cluster.shut_down(a.member) < Duration::from_secs(20));
+    }
+}
+
+#[test]
+fn a_shutdown_that_cannot_reset_the_card_names_what_it_leaves() {
+    let (mut cluster, a, b) = pair(82, &Options::DEFAULT, 4);
+    let card = a.member.card();
+    cluster.bench.world().config_mut(card).reset_time = Some(1_000 * SECOND);
+    cluster.bench.world().inject(card, Fault::Fatal);
+    a.member.node.end(Ending::PowerOff);
+    cluster.wait(Duration::from_secs(20), || a.member.ending().is_some());
+    assert!(
+        a.member
+            .console()
+            .contains("warning: left after shutdown: 4 small client buffers")
+    );
+    cluster.shut_down(b.member);
+    assert!(!b.member.console().contains("warning"));
+}
+
+#[test]
+fn qp0_lasts_until_its_port_is_closed() {
+    const CLOSE_PORT: u16 = 0x0a;
+    let (mut cluster, [member]) = Cluster::start::<1>(83, "", &Limits::DEFAULT);
+    let slow = Fault::SlowCommand {
+        opcode: Some(CLOSE_PORT),
+        delay: 5 * SECOND,
+    };
+    (0..2).for_each(|_| cluster.bench.world().inject(member.card(), slow));
+    let posted = used(member, "QP0 receive buffers");
+    member.node.end(Ending::PowerOff);
+    cluster.run_for(Duration::from_secs(4));
+    assert_eq!(used(member, "QP0 receive buffers"), posted);
+    cluster.shut_down(member);
+}
