@@ -245,5 +245,6 @@ impl<'m> Queues<'m> {
     pub(crate) fn census(&self, each: &mut dyn FnMut(Usage)) {
         each(self.datagram_buffers.usage());
         each(self.connected_buffers.usage());
+        each(self.sender.usage());
     }
 }

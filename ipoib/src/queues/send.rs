@@ -3,7 +3,7 @@
 
 use ironband_hca::ib::{AddressVector, Qpn};
 use ironband_hca::verbs::{Ah, Error, Operation, Payload, PostError, Send, SendFlags, Verbs};
-use ironband_hca::{Arena, Buffer, Handle, OutOfMemory};
+use ironband_hca::{Arena, Buffer, Handle, OutOfMemory, Usage};
 
 use super::Open;
 
@@ -86,6 +86,15 @@ impl<'m> Sender<'m> {
             }
             Some(route) => self.verbs.close_ah(route.ah),
             None => {}
+        }
+    }
+
+    /// A route whose last send was not signalled keeps its address handle until the next send.
+    pub(super) fn usage(&self) -> Usage {
+        Usage {
+            name: "IPoIB retired routes",
+            used: self.retired_count,
+            capacity: self.depth(),
         }
     }
 
