@@ -56,6 +56,8 @@ pub enum Fault {
     Event { kind: u8 },
     /// Replaces the rates of random faults.
     Rates(Faults),
+    /// No more faults: the rates are zero, and faults that wait for a command are forgotten.
+    Calm,
 }
 
 /// How many faults a card has suffered.
@@ -101,6 +103,11 @@ impl Chance {
 
     pub fn plan(&mut self, opcode: Option<u16>, fate: Fate) {
         self.planned.push_back((opcode, fate));
+    }
+
+    pub fn calm_down(&mut self) {
+        self.rates = Faults::default();
+        self.planned.clear();
     }
 
     pub fn happens(&mut self, chance: f64) -> bool {

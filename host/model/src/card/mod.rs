@@ -237,6 +237,7 @@ impl Device<'_> {
             }
             Fault::SlowCommand { opcode, delay } => self.chance.plan(opcode, Fate::Slow(delay)),
             Fault::Event { kind } => _ = self.start_timer(0, Timer::InjectedEvent { kind }),
+            Fault::Calm => self.chance.calm_down(),
             Fault::Rates(rates) => self.chance.rates = rates,
         }
     }

@@ -1,5 +1,6 @@
 //! The suites of tests that are not labs.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -11,8 +12,9 @@ use crate::project::{self, cargo};
 use crate::terminal::progress;
 use crate::tools::cache;
 
-const SEEDS: &str = "0..500";
-const SEEDS_LONG: &str = "0..20000";
+/// The seeds, and the percentage of the CEP's transitions that they must reach.
+const SEEDS: (&str, &str) = ("0..500", "85");
+const SEEDS_LONG: (&str, &str) = ("0..30000", "100");
 const CARGO_FUZZ: &str = "cargo-fuzz@^0.13";
 const FUZZ_SECONDS: u32 = 300;
 
@@ -36,6 +38,16 @@ pub(super) const ALL: &[Suite] = &[
         run: simulate,
     },
     Suite {
+        name: "loom",
+        long: false,
+        run: |tally, _| tally.rust("loom", &mut cargo("test --test loom")),
+    },
+    Suite {
+        name: "miri",
+        long: false,
+        run: |tally, _| miri(tally),
+    },
+    Suite {
         name: "fuzz",
         long: true,
         run: |tally, _| fuzz(tally),
@@ -56,12 +68,42 @@ fn succeeds(command: &mut Command) -> Result<()> {
 }
 
 fn simulate(tally: &mut Tally, long: bool) -> Result<()> {
-    let seeds = if long { SEEDS_LONG } else { SEEDS };
+    let (seeds, coverage) = if long { SEEDS_LONG } else { SEEDS };
     let mut simulator = sim::simulator()?;
     tally.test(&format!("simulator, seeds {seeds}"), || {
-        succeeds(simulator.args(["--seeds", seeds]))
+        succeeds(simulator.args(["--seeds", seeds, "--coverage", coverage]))
     });
     Ok(())
+}
+
+/// Pools, buffers and rings. Miri comes only with nightly compilers, and is never installed here.
+fn miri(tally: &mut Tally) -> Result<()> {
+    let nightly = |words: &str| {
+        let mut command = Command::new("rustup");
+        command
+            .current_dir(project::root())
+            .env("RUSTUP_AUTO_INSTALL", "0");
+        command.args(["run", "nightly"]).args(words.split(' '));
+        command
+    };
+    let sysroot = process::output(&mut nightly("rustc --print sysroot"));
+    let has = |part| {
+        sysroot
+            .as_ref()
+            .is_ok_and(|root| Path::new(root.trim()).join(part).exists())
+    };
+    if has("bin/cargo-miri") && has("lib/rustlib/src") {
+        tally.rust(
+            "miri",
+            &mut nightly("cargo miri test --package ironband-hca --lib"),
+        )
+    } else {
+        tally.skip(
+            "miri",
+            "it needs `rustup toolchain install nightly --component miri,rust-src`",
+        );
+        Ok(())
+    }
 }
 
 fn fuzz(tally: &mut Tally) -> Result<()> {

@@ -1,0 +1,252 @@
+//! One computer: it boots the node, cuts its power or shuts it down, and checks what is left.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+
+use ironband_fabric::{MICROSECOND, Nanos};
+use ironband_kernel::{Boot, Ending, Instant, Node, Platform, Usage};
+use ironband_model::CardId;
+use ironband_tests::platform::{Bench, Host, HostOptions, Runner};
+
+use crate::app::App;
+use crate::bounds;
+use crate::journal::{Journal, Phase};
+
+/// Both are so large that the allocator maps them afresh, and only the pages in use cost anything.
+const MEMORY_BYTES: usize = 64 << 20;
+/// Enough for rings and buffers, and not for the card's own 15 MiB.
+const GARBAGE_BYTES_MAX: usize = 64 << 10;
+
+/// What passes between a running node and the simulator.
+#[derive(Default)]
+struct Panel {
+    shut_down: Cell<bool>,
+    up: Cell<bool>,
+    /// The pools that are not empty. Kept current from the drain on, and when the node ends.
+    in_use: RefCell<Vec<Usage>>,
+}
+
+struct Console {
+    host: Host,
+    index: usize,
+    journal: Rc<Journal>,
+    line: RefCell<String>,
+}
+
+impl ironband_kernel::Machine for Console {
+    fn now(&self) -> Instant {
+        self.host.now()
+    }
+
+    fn read_byte(&self) -> Option<u8> {
+        None
+    }
+
+    fn write_str(&self, text: &str) {
+        let line = &mut *self.line.borrow_mut();
+        for character in text.chars().filter(|_| self.journal.is_tracing()) {
+            match character {
+                '\n' => self.journal.note(format_args!(
+                    "node {} console: {}",
+                    self.index,
+                    std::mem::take(line)
+                )),
+                _ if character.is_control() => {}
+                _ => line.push(character),
+            }
+        }
+    }
+}
+
+/// Adds a node's transitions to the run's, however the node ends.
+struct Harvest<'m>(Node<'m>, &'m Journal);
+
+impl Drop for Harvest<'_> {
+    fn drop(&mut self) {
+        let Self(node, journal) = *self;
+        if std::thread::panicking() {
+            return;
+        }
+        let tally = &mut *journal.tally.borrow_mut();
+        node.layers(|_, management, _| {
+            management.transitions(&mut |count| tally.add_transition(count))
+        });
+    }
+}
+
+async fn run_node(host: Host, app: App, panel: Rc<Panel>) {
+    let (journal, plan, index) = (app.journal.clone(), app.plan.clone(), app.index);
+    let console = Console {
+        host: host.clone(),
+        index,
+        journal: journal.clone(),
+        line: RefCell::default(),
+    };
+    let boot = Boot {
+        arena: &mut host.arena(),
+        machine: &console,
+        card: Ok(&host),
+        config: &[],
+        command_line: &plan.settings(index),
+        limits: &plan.limits(),
+    };
+    let runner = match ironband_kernel::Runner::new(boot) {
+        Ok(runner) => runner,
+        Err(error) => return journal.fail(format_args!("node {index} cannot start: {error}")),
+    };
+    let node = runner.node();
+    let _harvest = Harvest(node, &journal);
+    let mut rounds = pin!(runner.run(app.run(node)));
+    poll_fn(|context| {
+        journal.now.set(host.now().as_micros() * MICROSECOND);
+        if panel.shut_down.get() {
+            panel.shut_down.set(false);
+            node.end(Ending::PowerOff);
+        }
+        let progress = rounds.as_mut().poll(context);
+        if let Some(due) = node.next_round() {
+            host.schedule().wake_at(due);
+        }
+        panel.up.set(node.address().is_some());
+        if progress.is_ready() || journal.phase.get() == Phase::Drain {
+            let in_use = &mut *panel.in_use.borrow_mut();
+            in_use.clear();
+            node.census(|usage| in_use.extend((usage.used > 0).then_some(usage)));
+        }
+        progress
+    })
+    .await;
+}
+
+struct Running {
+    host: Host,
+    panel: Rc<Panel>,
+    shutdown_began: Option<Nanos>,
+}
+
+pub(crate) struct Machine {
+    pub index: usize,
+    pub card: CardId,
+    journal: Rc<Journal>,
+    running: Option<Running>,
+}
+
+impl Machine {
+    pub fn new(index: usize, card: CardId, journal: Rc<Journal>) -> Self {
+        Self {
+            index,
+            card,
+            journal,
+            running: None,
+        }
+    }
+
+    pub fn is_off(&self) -> bool {
+        self.running.is_none()
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.running
+            .as_ref()
+            .is_some_and(|running| running.shutdown_began.is_some())
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.running
+            .as_ref()
+            .is_some_and(|running| running.panel.up.get())
+    }
+
+    pub fn pools_in_use(&self) -> Vec<Usage> {
+        self.running
+            .as_ref()
+            .map_or_else(Vec::new, |running| running.panel.in_use.borrow().clone())
+    }
+
+    pub fn boot(&mut self, bench: &Bench, runner: &mut Runner, app: App) {
+        self.journal.note(format_args!("node {} boots", self.index));
+        let options = HostOptions {
+            write_combining: app.dice.one_in(2),
+            arena_bytes: MEMORY_BYTES,
+            dma_bytes: MEMORY_BYTES,
+            garbage_bytes_max: GARBAGE_BYTES_MAX,
+            ..HostOptions::default()
+        };
+        let (host, panel) = (bench.boot(self.card, options), Rc::<Panel>::default());
+        runner.spawn(&host, run_node(host.clone(), app, panel.clone()));
+        self.running = Some(Running {
+            host,
+            panel,
+            shutdown_began: None,
+        });
+    }
+
+    /// Gives the node a round, so that it sees a new phase. Otherwise it gets only those that it
+    /// asked for and those of interrupts, so a lost wake-up shows as a hang.
+    pub fn wake(&self) {
+        if let Some(running) = &self.running {
+            running.host.schedule().poll_again();
+        }
+    }
+
+    pub fn cut_power(&mut self, bench: &Bench, runner: &mut Runner) {
+        bench.world().power_cycle(self.card);
+        self.switch_off(runner);
+    }
+
+    pub fn shut_down(&mut self) {
+        if let Some(running) = &mut self.running {
+            running.shutdown_began.get_or_insert(self.journal.now.get());
+            running.panel.shut_down.set(true);
+        }
+        self.wake();
+    }
+
+    fn switch_off(&mut self, runner: &mut Runner) {
+        let Some(Running { host, .. }) = self.running.take() else {
+            return;
+        };
+        self.check_memory(&host);
+        runner.remove(&host);
+    }
+
+    fn check_memory(&self, host: &Host) {
+        for error in host.take_memory_errors() {
+            self.journal
+                .fail(format_args!("node {}: {error}", self.index));
+        }
+    }
+
+    /// Checks the node after a step. True if it has just finished shutting down.
+    pub fn inspect(&mut self, bench: &Bench, runner: &mut Runner) -> bool {
+        let (Some(running), journal, index) = (&self.running, &self.journal, self.index) else {
+            return false;
+        };
+        self.check_memory(&running.host);
+        let Some(began) = running.shutdown_began else {
+            return false;
+        };
+        if !runner.has_ended(&running.host) {
+            if journal.now.get() - began > bounds::SHUTDOWN.limit {
+                journal.fail_bound(bounds::SHUTDOWN, format_args!("node {index}"));
+            }
+            return false;
+        }
+        journal.note(format_args!("node {index} is off"));
+        journal.record_wait(bounds::SHUTDOWN, began);
+        if let pools @ [_, ..] = &self.pools_in_use()[..] {
+            journal.fail(format_args!(
+                "node {index} shut down with pools in use: {pools:?}"
+            ));
+        }
+        if !bench.world().card(self.card).is_quiet() {
+            journal.fail(format_args!(
+                "node {index} shut down and left its card running"
+            ));
+        }
+        self.switch_off(runner);
+        true
+    }
+}

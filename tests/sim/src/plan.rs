@@ -1,0 +1,136 @@
+//! What a seed decides before its run starts.
+//!
+//! Each seed switches on only some kinds of work and of fault. A rare state is far more likely
+//! under a few kinds than under all of them at once, when little gets past the first step.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ironband_fabric::{MILLISECOND, Nanos, SECOND};
+use ironband_kernel::{Buffers, Limits, Options};
+
+use crate::dice::Dice;
+
+/// The partition of the runs that do not use the default one.
+pub(crate) const PARTITION: u16 = 0x8001;
+pub(crate) const SMALL_BYTES: usize = 256;
+pub(crate) const MEDIUM_BYTES: usize = 4096 + 40;
+pub(crate) const LARGE_BYTES: usize = 12 * 1024;
+/// The largest shape that a connection asks for.
+pub(crate) const DEPTH_MAX: u32 = 4;
+pub(crate) const INLINE_BYTES: u16 = 64;
+const CRAWLING_STORM: Nanos = 80 * SECOND;
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// For each node, whether its IPoIB is in connected mode.
+    pub connected: Vec<bool>,
+    /// Whether the cards take as long over things as real ones.
+    pub silicon: bool,
+    /// Whether one card's commands take so long that the connection manager's own timers run out.
+    pub crawling: bool,
+    pub partitioned: bool,
+    /// The exponent of the fabric's packet lifetime, from which most timeouts follow.
+    pub lifetime: u8,
+    pub latency: Nanos,
+    /// Whether the storm starts at power-on, and not once every node is up.
+    pub early: bool,
+    pub storm: Nanos,
+    /// Whether work that is under way when the storm ends is left to end by itself.
+    pub patient: bool,
+    /// Pieces of work that each node starts, on average.
+    pub activities: usize,
+    pub endpoints: usize,
+}
+
+impl Plan {
+    pub fn new(dice: &Dice) -> Self {
+        let crawling = dice.one_in(30);
+        Self {
+            crawling,
+            silicon: dice.one_in(8),
+            connected: (0..dice.pick(&[2, 2, 3])).map(|_| dice.one_in(2)).collect(),
+            partitioned: dice.one_in(3),
+            lifetime: dice.pick(&[8, 12, 14, 16, 18, 18]),
+            latency: dice.pick(&[0, 1_000, 1_000, 50_000, 300_000]),
+            early: dice.one_in(6),
+            storm: if crawling {
+                CRAWLING_STORM
+            } else {
+                dice.span(20 * MILLISECOND..=60 * SECOND)
+            },
+            patient: dice.one_in(2),
+            activities: dice.within(4..=30),
+            endpoints: dice.pick(&[4, 6, 12]),
+        }
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.connected.len()
+    }
+
+    pub fn address(node: usize) -> IpAddr {
+        Ipv4Addr::new(192, 0, 2, node as u8 + 1).into()
+    }
+
+    pub fn mode(&self, node: usize) -> &'static str {
+        if self.connected[node] {
+            "mode=connected mtu=9000"
+        } else {
+            "mode=datagram"
+        }
+    }
+
+    pub fn settings(&self, node: usize) -> String {
+        let mode = self.mode(node);
+        let pkey = if self.partitioned {
+            format!(" pkey={PARTITION:#x}")
+        } else {
+            String::new()
+        };
+        format!("ip={}/24 {mode}{pkey}", Self::address(node))
+    }
+
+    /// Small enough that pools fill, and that a node is quick to make.
+    pub fn limits(&self) -> Limits {
+        let mut limits = Limits::DEFAULT;
+        limits.clients = 10;
+        limits.endpoints = self.endpoints;
+        limits.endpoint_options = Options::DEFAULT.with_depths(DEPTH_MAX, DEPTH_MAX);
+        limits.endpoint_options.inline_len = INLINE_BYTES;
+        limits.endpoint_options.segments = 2;
+        limits.regions = self.endpoints;
+        limits.listeners = 4;
+        limits.mad_agents = 4;
+        limits.mad_exchanges = 16;
+        limits.mad_message_bytes = 16 * 1024;
+        limits.small_buffers = Buffers {
+            count: 48,
+            bytes: SMALL_BYTES,
+        };
+        limits.medium_buffers = Buffers {
+            count: 24,
+            bytes: MEDIUM_BYTES,
+        };
+        limits.large_buffers = Buffers {
+            count: 16,
+            bytes: LARGE_BYTES,
+        };
+
+        let ipoib = &mut limits.ipoib;
+        (ipoib.neighbours, ipoib.groups, ipoib.connections) = (4, 8, 3);
+        (
+            ipoib.receive_depth,
+            ipoib.send_depth,
+            ipoib.connected_receive_depth,
+        ) = (16, 16, 16);
+        (ipoib.large_buffers, ipoib.reassembly_slots) = (4, 2);
+
+        let sockets = &mut limits.sockets;
+        (
+            sockets.tcp_sockets,
+            sockets.tcp_buffer_bytes,
+            sockets.datagram_buffer_bytes,
+        ) = (4, 16 * 1024, 16 * 1024);
+        limits
+    }
+}

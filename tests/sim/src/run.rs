@@ -1,0 +1,150 @@
+//! One seed from start to end: the storm, the recovery, the drain and the shutdown.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+
+use crate::bounds::{self, Bound};
+use crate::chaos::Action;
+use crate::idle;
+use crate::journal::{Journal, Phase};
+use crate::stage::Stage;
+use crate::tally::Tally;
+
+/// How one seed went.
+pub(crate) struct Outcome {
+    pub tally: Tally,
+    pub failure: Option<String>,
+    pub trace: Option<String>,
+}
+
+pub(crate) fn run(seed: u64, traced: bool) -> Outcome {
+    let journal = Rc::new(Journal::default());
+    journal.trace.replace(traced.then(String::new));
+    let play = || {
+        let mut stage = Stage::new(seed, journal.clone());
+        let phases = [storm, recover, drain, shut_down];
+        for phase in phases.into_iter().take_while(|_| !journal.has_failed()) {
+            phase(&mut stage);
+        }
+        stage.finish();
+    };
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(play)) {
+        let message = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref().copied());
+        journal.fail(format_args!("panic: {}", message.unwrap_or("no message")));
+    }
+    check_streams(&journal);
+    Outcome {
+        tally: journal.tally.take(),
+        failure: journal.failure.take(),
+        trace: journal.trace.take(),
+    }
+}
+
+fn storm(stage: &mut Stage) {
+    for node in 0..stage.plan.nodes() {
+        stage.apply(Action::Boot(node));
+    }
+    if !stage.plan.early
+        && !stage.run_until(bounds::RECOVERY.limit, |stage| {
+            stage.machines.iter().all(|machine| machine.is_up())
+        })
+    {
+        return stage
+            .journal
+            .fail(format_args!("a node did not come up, with no fault at all"));
+    }
+    stage.chaos.plan_storm(stage.now(), &stage.plan);
+    stage.run_until(stage.plan.storm, |_| false);
+    // A shutdown that is under way is the storm's last fault. Each machine checks its own bound.
+    stage.calm_down();
+    stage.run_until(2 * bounds::SHUTDOWN.limit, |stage| {
+        !stage
+            .machines
+            .iter()
+            .any(|machine| machine.is_shutting_down())
+    });
+    stage.calm_down();
+}
+
+fn recover(stage: &mut Stage) {
+    if stage.plan.patient {
+        run_phase(stage, Phase::Finish, bounds::PENDING_CALLS, |_, _| None);
+    }
+    run_phase(stage, Phase::Recovery, bounds::RECOVERY, |_, _| None);
+}
+
+fn drain(stage: &mut Stage) {
+    run_phase(stage, Phase::Drain, bounds::DRAIN, |stage, node| {
+        idle::objection(&stage.plan, node, &stage.machines[node].pools_in_use())
+    });
+}
+
+/// Runs until each node has said that it has finished, and there is no `objection` to it.
+fn run_phase(
+    stage: &mut Stage,
+    phase: Phase,
+    bound: Bound,
+    objection: fn(&Stage, usize) -> Option<String>,
+) {
+    let (journal, start, nodes) = (stage.journal.clone(), stage.now(), 0..stage.plan.nodes());
+    journal.note(format_args!("phase: {phase:?}"));
+    journal.phase.set(phase);
+    journal.finished.borrow_mut().clear();
+    stage.machines.iter().for_each(|machine| machine.wake());
+    let late = |stage: &Stage| {
+        nodes.clone().find(|node| {
+            !journal.finished.borrow().contains(node) || objection(stage, *node).is_some()
+        })
+    };
+    stage.run_until(bound.limit, |stage| late(stage).is_none());
+    match late(stage).map(|node| (node, objection(stage, node))) {
+        None => journal.record_wait(bound, start),
+        Some((node, None)) => {
+            journal.fail_bound(bound, format_args!("node {node} has not finished"))
+        }
+        Some((node, Some(objection))) => {
+            journal.fail_bound(bound, format_args!("node {node} {objection}"))
+        }
+    }
+}
+
+fn shut_down(stage: &mut Stage) {
+    stage.reboots = false;
+    stage
+        .machines
+        .iter_mut()
+        .for_each(|machine| machine.shut_down());
+    stage.run_until(2 * bounds::SHUTDOWN.limit, |stage| {
+        stage.machines.iter().all(|machine| machine.is_off())
+    });
+}
+
+/// A message whose sender was told that it had arrived must have reached the application.
+fn check_streams(journal: &Journal) {
+    let acknowledged = journal.acknowledged.take();
+    for (stream, delivered) in journal.delivered.take() {
+        if let Some(sent) = acknowledged.get(&stream).filter(|&&sent| sent > delivered) {
+            journal.fail(format_args!(
+                "stream {stream:x} acknowledged {sent} messages and delivered {delivered}"
+            ));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_replays_exactly_with_or_without_its_trace() {
+        for seed in 0..8 {
+            let (first, second) = (run(seed, true), run(seed, true));
+            assert!(first.trace == second.trace, "seed {seed}");
+            assert_eq!(first.tally, run(seed, false).tally, "seed {seed}");
+            assert!(first.trace != run(seed + 1, true).trace);
+        }
+    }
+}
