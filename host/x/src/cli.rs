@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::commands::{card, check_config, lab, lint, probe, run, sim, test};
+use crate::commands::{bench, card, check_config, lab, lint, probe, run, sim, test};
 use crate::process;
 
 const EXIT_FAILED: u8 = 1;
@@ -34,6 +34,8 @@ enum Command {
     Sim(sim::Args),
     /// Print a settings file as the firmware will read it
     CheckConfig(check_config::Args),
+    /// Measure the firmware beside Linux and iPXE
+    Bench(bench::Args),
     /// Run the tests
     Test(test::Args),
     /// Run the formatters, the linters and the type checker
@@ -51,6 +53,7 @@ impl Command {
             Self::Card(args) => card::run(&args),
             Self::Sim(args) => sim::run(&args),
             Self::CheckConfig(args) => check_config::run(&args),
+            Self::Bench(args) => bench::run(&args),
             Self::Test(args) => test::run(&args),
             Self::Lint => lint::run(),
         }

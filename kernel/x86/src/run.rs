@@ -89,6 +89,11 @@ fn place_card(
 }
 
 impl Computer {
+    /// The settings that came on the command line, for a firmware whose limits depend on them.
+    pub fn command_line(&self) -> &'static str {
+        self.command_line
+    }
+
     /// Runs a node, with `main` as its application, until it ends.
     pub fn run<E: Display>(
         self,

@@ -1,5 +1,6 @@
 //! One module for each of `x.py`'s commands: its flags, and a function that runs it.
 
+pub(crate) mod bench;
 pub(crate) mod card;
 pub(crate) mod check_config;
 pub(crate) mod lab;

@@ -17,7 +17,7 @@ use super::machine::Machine;
 use super::network;
 use super::node::{Ending, Line, Node, Trouble};
 use crate::Failure;
-use crate::process::Scratch;
+use crate::process::{Scratch, ThreadClock};
 use crate::terminal::progress;
 use crate::tools::qemu::{Accel, Qemu};
 use crate::vfio_user::{Server, World};
@@ -141,6 +141,24 @@ impl Lab {
     ) -> Result<T> {
         let card = self.cards[self.index(name)?];
         self.server.with(move |world| job(world, card))
+    }
+
+    pub(crate) fn model_clock(&self) -> Result<ThreadClock> {
+        self.server.with(|_| ThreadClock::of_this_thread())
+    }
+
+    /// Cuts a node's power, and returns the moment at which it came back. Only for Linux, whose
+    /// links wait for that, does it wait for the prompt.
+    pub(crate) fn switch_off_and_on(&mut self, name: &str) -> Result<Instant> {
+        let index = self.index(name)?;
+        self.nodes[index].console.kill();
+        self.if_linux(index, network::hold_links)?;
+        let now = Instant::now();
+        self.nodes[index].power_cycle()?;
+        if self.nodes[index].kind == Kind::Linux {
+            self.await_boot(index)?;
+        }
+        Ok(now)
     }
 
     /// The features of the card that each node has used, with the node's kind.

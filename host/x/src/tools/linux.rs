@@ -105,6 +105,41 @@ pub(crate) fn guest(packages: &[&str], modules: &[&str]) -> Result<Guest> {
     })
 }
 
+/// The least that runs `script` with `ib0` present: BusyBox and the modules of IPoIB.
+pub(crate) fn bare_initramfs(script: &str) -> Result<PathBuf> {
+    const BUSYBOX: &str = "usr/bin/busybox";
+    const MODULES: [&str; 2] = ["mlx4_ib", "ib_ipoib"];
+    let init = format!(
+        "#!/{BUSYBOX} sh
+        busybox() {{ /{BUSYBOX} \"$@\"; }}
+        busybox mkdir -p /proc /sys; busybox mount -t proc proc /proc
+        mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
+        exec > /dev/ttyS1 2>&1
+        modprobe -a {}
+        echo '[lab ready]'
+        {script}
+        exec sleep 1000d",
+        MODULES.join(" ")
+    );
+    let kernel = Kernel::find()?;
+    let folder = cache::entry("linux-bare", (&init, &kernel.version), |folder| {
+        let root = Tree(folder.join("root"));
+        root.add(&["busybox-static", "kmod"], Depends::With, |_| true)?;
+        kernel.install_modules(&root, &MODULES)?;
+        let kept = [BUSYBOX, "lib", "usr/lib/modules"].map(Path::new);
+        let used = |name: &Path| {
+            let related = |kept: &&Path| kept.starts_with(name) || name.starts_with(kept);
+            kept.iter().any(related)
+        };
+        let mut archive = Archive::new(BufWriter::new(File::create(folder.join("initramfs"))?));
+        archive.tree(&root.0, Path::new(""), &used)?;
+        archive.file(Path::new("init"), 0o755, init.as_bytes())?;
+        archive.finish()?;
+        Ok(fs::remove_dir_all(&root.0)?)
+    })?;
+    Ok(folder.join("initramfs"))
+}
+
 /// Compiles one C file for the guest, against its libibverbs, librdmacm and libibumad.
 pub(crate) fn compile(source: &Path, program: &Path) -> Result<()> {
     let packages = [

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::tally::Tally;
-use crate::commands::sim;
+use crate::commands::{bench, sim};
 use crate::process;
 use crate::project::{self, cargo};
 use crate::terminal::progress;
@@ -46,6 +46,14 @@ pub(super) const ALL: &[Suite] = &[
         name: "miri",
         long: false,
         run: |tally, _| miri(tally),
+    },
+    Suite {
+        name: "bench",
+        long: false,
+        run: |tally, _| {
+            tally.test("bench, one short pass", bench::check);
+            Ok(())
+        },
     },
     Suite {
         name: "fuzz",
