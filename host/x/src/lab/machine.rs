@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::check::{Firmware, Image, Linux, NodeSpec, Software, Source};
+use super::clock;
 use super::file::{Boot, Disk};
 use crate::tools::cpio::Archive;
 use crate::tools::qemu::{Accel, Qemu, option_value};
@@ -176,7 +177,13 @@ impl Machine {
             self.extend_initramfs(&guest.initramfs, linux)?
         };
         let iommu = if node.iommu { " intel_iommu=on" } else { "" };
-        let arguments = format!("{LINUX_ARGUMENTS} hostname={}{iommu}", node.slot.name);
+        // On a busy host, Linux's own measure of its clock can be twenty times out. Under -icount
+        // the counter is not the host's.
+        let is_counted = self.qemu.get_args().any(|flag| flag == "-icount")
+            || node.qemu.iter().any(|flag| flag == "-icount");
+        let khz = clock::tsc_khz().filter(|_| !is_counted);
+        let tsc = khz.map_or(String::new(), |khz| format!(" tsc_early_khz={khz}"));
+        let arguments = format!("{LINUX_ARGUMENTS} hostname={}{iommu}{tsc}", node.slot.name);
         let log = format!("file,id=log,path={}", option_value(&self.kernel_log()));
         self.qemu
             .arg("-kernel")

@@ -4,6 +4,7 @@
 //! and [`Lab::run`] types one more command.
 
 mod check;
+mod clock;
 mod console;
 mod control;
 mod file;

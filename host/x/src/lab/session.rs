@@ -29,6 +29,9 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
 /// How often a wait looks at the rest of the lab.
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 const VIOLATIONS_SHOWN_MAX: usize = 10;
+/// The BIOS holds 15 keys for iPXE, and loses those that come while it is full.
+const IPXE_KEYS_AHEAD: usize = 12;
+const ECHO_TIMEOUT: Duration = Duration::from_secs(60);
 const CTRL_C: u8 = 3;
 
 /// The flags of every command that boots guests.
@@ -320,6 +323,34 @@ impl Lab {
         Ok(outcome)
     }
 
+    /// Types a line. iPXE gets a few keys at a time, once it has shown those before.
+    fn type_keys(&mut self, index: usize, keys: &str) -> Result<()> {
+        if self.nodes[index].kind != Kind::Ipxe {
+            self.nodes[index].console.send(keys.as_bytes());
+            return Ok(());
+        }
+        let start = self.nodes[index].console.screen().transcript.end();
+        let mut typed = 0;
+        for burst in keys.as_bytes().chunks(IPXE_KEYS_AHEAD) {
+            let wanted = keys.bytes().take(typed).filter(u8::is_ascii_graphic);
+            let wanted: String = wanted.map(char::from).collect();
+            let is_shown = |screen: &Screen| {
+                let lines = screen.transcript.since(start).map(|(_, line)| line);
+                let mut shown: String = lines.collect();
+                shown.push_str(&screen.transcript.partial());
+                shown.retain(|key| key.is_ascii_graphic());
+                shown.ends_with(&wanted)
+            };
+            if !self.wait(index, ECHO_TIMEOUT, is_shown)? {
+                let name = &self.nodes[index].name;
+                return Err(Failure(format!("{name} does not show what is typed")).into());
+            }
+            self.nodes[index].console.send(burst);
+            typed += burst.len();
+        }
+        Ok(())
+    }
+
     fn run_one(
         &mut self,
         index: usize,
@@ -335,7 +366,7 @@ impl Lab {
         }
         let keys = node.keys(command);
         let mut next = node.console.screen().transcript.end() + node.echoed_lines(&keys);
-        node.console.send(keys.as_bytes());
+        self.type_keys(index, &keys)?;
         let mut succeeded = None;
         let mut ended = |screen: &Screen| {
             for (number, line) in screen.transcript.since(next) {
