@@ -1,0 +1,9 @@
+//! Drives the card with a small driver of the tests' own, which spells out every offset so that it
+//! shares no layout with the model.
+
+mod control;
+mod hostile;
+mod queues;
+mod rig;
+mod rules;
+mod traffic;
