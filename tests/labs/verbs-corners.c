@@ -1,6 +1,7 @@
 /* Drives, through libibverbs, the parts of the card that no stock tool reaches. It connects QPs on
  * port 1 to QPs on port 2 of one card, so both ports must be active. */
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,8 @@ enum {
     BYTES = 16384,
     HALF = BYTES / 2,
     DEADLINE_SECONDS = 20,
+    GRH_BYTES = 40,
+    QKEY = 0x1234,
     ALL_RIGHTS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                  IBV_ACCESS_REMOTE_ATOMIC,
 };
@@ -33,12 +36,17 @@ static struct ibv_pd *pd;
 static struct ibv_mr *region;
 static char *memory; /* Requests use the first half, and their targets the second. */
 static struct end near, far;
+static enum ibv_qp_type service = IBV_QPT_RC;
+static struct ibv_comp_channel *channel;
+static struct ibv_ah *address; /* Of `far`, for datagrams. */
+static unsigned qkey = QKEY;
+static int near_pkey_index;
 
 static struct end create_end(int port, struct ibv_srq *srq)
 {
-    struct end end = {.cq = ibv_create_cq(context, 7, NULL, NULL, 0), .port = port};
+    struct end end = {.cq = ibv_create_cq(context, 7, NULL, channel, 0), .port = port};
     struct ibv_qp_init_attr shape = {
-        .send_cq = end.cq, .recv_cq = end.cq, .srq = srq, .qp_type = IBV_QPT_RC,
+        .send_cq = end.cq, .recv_cq = end.cq, .srq = srq, .qp_type = service,
         .cap = {.max_send_wr = 32, .max_recv_wr = 32, .max_send_sge = 3, .max_recv_sge = 3,
                 .max_inline_data = 200},
     };
@@ -55,18 +63,27 @@ static void connect_end(struct end end, struct end peer)
         .path_mtu = IBV_MTU_1024, .dest_qp_num = peer.qp->qp_num, .rq_psn = 0xfffffe,
         .sq_psn = 0xfffffe, .max_dest_rd_atomic = 2, .max_rd_atomic = 2, .min_rnr_timer = 1,
         .timeout = 14, .retry_cnt = 1, .rnr_retry = 2,
-        .ah_attr = {.dlid = port.lid, .port_num = end.port},
+        .ah_attr = {.dlid = port.lid, .port_num = end.port}, .qkey = QKEY,
+        .pkey_index = end.qp == near.qp ? near_pkey_index : 0,
     };
-    CHECK(!ibv_modify_qp(end.qp, &a,
-                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+    int init = IBV_QP_PKEY_INDEX | IBV_QP_PORT, rtr = 0, rts = IBV_QP_SQ_PSN;
+    if (service == IBV_QPT_UD) {
+        init |= IBV_QP_QKEY;
+        if (end.qp == near.qp)
+            CHECK((address = ibv_create_ah(pd, &a.ah_attr)));
+    } else {
+        init |= IBV_QP_ACCESS_FLAGS;
+        rtr |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+    }
+    if (service == IBV_QPT_RC) {
+        rtr |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+        rts |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    }
+    CHECK(!ibv_modify_qp(end.qp, &a, IBV_QP_STATE | init));
     a.qp_state = IBV_QPS_RTR;
-    CHECK(!ibv_modify_qp(end.qp, &a,
-                         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+    CHECK(!ibv_modify_qp(end.qp, &a, IBV_QP_STATE | rtr));
     a.qp_state = IBV_QPS_RTS;
-    CHECK(!ibv_modify_qp(end.qp, &a,
-                         IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                             IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
+    CHECK(!ibv_modify_qp(end.qp, &a, IBV_QP_STATE | rts));
 }
 
 static void begin(const char *name, int far_port, struct ibv_srq *srq)
@@ -84,6 +101,7 @@ static void finish(void)
 {
     CHECK(!ibv_destroy_qp(near.qp) && !ibv_destroy_qp(far.qp));
     CHECK(!ibv_destroy_cq(near.cq) && !ibv_destroy_cq(far.cq));
+    CHECK(service != IBV_QPT_UD || !ibv_destroy_ah(address));
 }
 
 static struct ibv_sge piece(int offset, int length)
@@ -101,7 +119,9 @@ static void post(enum ibv_wr_opcode opcode, int length, int flags)
         .opcode = opcode, .sg_list = pieces, .num_sge = length == 0 ? 0 : 2 - is_atomic,
         .send_flags = flags | IBV_SEND_SIGNALED, .imm_data = 0x01020304,
     };
-    if (is_atomic)
+    if (service == IBV_QPT_UD)
+        request.wr.ud = (typeof(request.wr.ud)){address, far.qp->qp_num, qkey};
+    else if (is_atomic)
         request.wr.atomic = (typeof(request.wr.atomic)){(uintptr_t)memory + HALF, 5, 9, region->rkey};
     else
         request.wr.rdma = (typeof(request.wr.rdma)){(uintptr_t)memory + HALF, region->rkey};
@@ -142,22 +162,29 @@ static void move(struct end end, enum ibv_qp_state state, int mask)
     CHECK(!ibv_modify_qp(end.qp, &a, IBV_QP_STATE | mask));
 }
 
-static void forms_of_request(int far_port)
+/* Sends, and where the service has them writes, with immediate data. */
+static void messages(void)
 {
-    begin("forms of request", far_port, NULL);
-    const int lengths[] = {0, 40, 180, 5000};
+    int is_datagram = service == IBV_QPT_UD, skip = is_datagram ? GRH_BYTES : 0;
+    const int lengths[] = {0, 40, 180, is_datagram ? 1000 : 5000};
     for (int i = 0; i < 4; i++) {
         int length = lengths[i], flags = IBV_SEND_SOLICITED | (length < 200 ? IBV_SEND_INLINE : 0);
-        for (int writes = 0; writes < 2; writes++) {
+        for (int writes = 0; writes < 2 - is_datagram; writes++) {
             memset(memory + HALF, 0, HALF);
             post_receive(HALF);
             post(writes ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM, length, flags);
             struct ibv_wc received = await(far, IBV_WC_SUCCESS);
-            CHECK(received.byte_len == (unsigned)length && received.imm_data == 0x01020304);
-            CHECK(!memcmp(memory, memory + HALF, length));
+            CHECK((int)received.byte_len == skip + length && received.imm_data == 0x01020304);
+            CHECK(!memcmp(memory, memory + HALF + skip, length));
             await(near, IBV_WC_SUCCESS);
         }
     }
+}
+
+static void forms_of_request(int far_port)
+{
+    begin("forms of request", far_port, NULL);
+    messages();
     memset(memory, 0, HALF);
     post(IBV_WR_RDMA_READ, 5000, 0);
     post(IBV_WR_RDMA_WRITE, 5000, IBV_SEND_FENCE);
@@ -197,6 +224,13 @@ static void errors(void)
     post(IBV_WR_SEND, 100, 0);
     await(far, IBV_WC_LOC_LEN_ERR);
     await(near, IBV_WC_REM_INV_REQ_ERR);
+    finish();
+
+    begin("a wrong local key", 2, NULL);
+    region->lkey ^= 1;
+    post(IBV_WR_SEND, 100, 0);
+    region->lkey ^= 1;
+    await(near, IBV_WC_LOC_PROT_ERR);
     finish();
 
     begin("a region that has shrunk", 2, NULL);
@@ -240,16 +274,71 @@ static void queues(void)
     CHECK(!ibv_destroy_srq(srq));
 }
 
+static void solicited_events(void)
+{
+    begin("solicited events", 2, NULL);
+    CHECK(!ibv_req_notify_cq(far.cq, 1));
+    for (int solicits = 0; solicits < 2; solicits++) {
+        post_receive(100);
+        post(IBV_WR_SEND, 30, solicits ? IBV_SEND_SOLICITED : 0);
+        await(far, IBV_WC_SUCCESS);
+        struct pollfd event = {.fd = channel->fd, .events = POLLIN};
+        CHECK(poll(&event, 1, solicits ? DEADLINE_SECONDS * 1000 : 100) == solicits);
+    }
+    struct ibv_cq *cq;
+    void *cq_context;
+    CHECK(!ibv_get_cq_event(channel, &cq, &cq_context) && cq == far.cq);
+    ibv_ack_cq_events(cq, 1);
+    finish();
+}
+
+/* A datagram with a wrong key is dropped, and the port counts it. */
+static void wrong_key(const char *name, unsigned qkeys, unsigned pkeys)
+{
+    struct ibv_port_attr before, after;
+    struct ibv_wc completion;
+    begin(name, 2, NULL);
+    CHECK(!ibv_query_port(context, 2, &before));
+    post_receive(200);
+    post(IBV_WR_SEND, 100, 0);
+    await(near, IBV_WC_SUCCESS);
+    CHECK(!ibv_query_port(context, 2, &after) && ibv_poll_cq(far.cq, 1, &completion) == 0);
+    CHECK(after.qkey_viol_cntr - before.qkey_viol_cntr == qkeys);
+    CHECK(after.bad_pkey_cntr - before.bad_pkey_cntr == pkeys);
+    finish();
+}
+
+static void unreliable_services(void)
+{
+    service = IBV_QPT_UC;
+    begin("unreliable messages", 2, NULL);
+    messages();
+    finish();
+
+    service = IBV_QPT_UD;
+    begin("datagrams", 2, NULL);
+    messages();
+    finish();
+    qkey = QKEY + 1;
+    wrong_key("a wrong Q_Key", 1, 0);
+    qkey = QKEY;
+    near_pkey_index = 1;
+    wrong_key("a wrong P_Key", 0, 1);
+}
+
 int main(void)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
     CHECK(devices && devices[0] && (context = ibv_open_device(devices[0])));
     CHECK((pd = ibv_alloc_pd(context)) && (memory = aligned_alloc(4096, BYTES)));
     CHECK((region = ibv_reg_mr(pd, memory, BYTES, ALL_RIGHTS)));
+    CHECK((channel = ibv_create_comp_channel(context)));
     forms_of_request(2);
     forms_of_request(1);
     errors();
     queues();
+    solicited_events();
+    unreliable_services();
     puts("all corners passed");
     return 0;
 }
