@@ -9,3 +9,4 @@ mod many;
 mod messages;
 mod support;
 mod teardown;
+mod waiting;

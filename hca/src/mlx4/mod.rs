@@ -36,7 +36,7 @@ mod tests;
 mod transition;
 mod verbs;
 
-use core::cell::{RefCell, RefMut};
+use core::cell::{Cell, RefCell, RefMut};
 
 pub use limits::Limits;
 pub use pci::identify;
@@ -50,6 +50,7 @@ pub struct Mlx4<'m> {
     platform: &'m dyn Platform,
     alarm: Alarm<'m>,
     commands: Commands<'m>,
+    has_run: Cell<bool>,
     /// Borrowed only within a call, never across a wait.
     driver: RefCell<Driver<'m>>,
 }
@@ -75,6 +76,7 @@ impl<'m> Mlx4<'m> {
                 platform,
                 alarm,
                 commands,
+                has_run: Cell::new(false),
                 driver,
             },
         )?)

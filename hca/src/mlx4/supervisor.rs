@@ -28,8 +28,12 @@ const FIRST_OBJECT_CHANNEL: usize = 3;
 
 impl<'m> Mlx4<'m> {
     /// The driver's task. Poll it in every round, after the DPCs; it ends after
-    /// [`shutdown`](crate::verbs::Verbs::shutdown), when the card does no more DMA. Run it once.
+    /// [`shutdown`](crate::verbs::Verbs::shutdown), when the card does no more DMA.
+    ///
+    /// # Panics
+    /// If it has run before: the card may still hold what that run left.
     pub async fn run(&self, task: Task<'_>) {
+        assert!(!self.has_run.replace(true), "the driver runs only once");
         match Function::open(self.platform) {
             Ok(function) => self.drive(task, function).await,
             Err(fault) => {

@@ -5,7 +5,7 @@ use core::net::SocketAddr;
 use ironband_cm::{ConnectionStatus, Listen, Management, Offer, RDMA_UDP_QKEY, ServiceId};
 use ironband_hca::ib::{AddressVector, GRH_LEN, Qkey, Qpn, Rate};
 use ironband_hca::verbs::{Access, Done, Operation, QpKind, QpState, Transition};
-use ironband_hca::{Buffer, Id};
+use ironband_hca::{Buffer, Id, verbs};
 
 use super::queues::Queues;
 use super::{Client, Error, Failed, Options, Owned};
@@ -36,6 +36,8 @@ pub struct DatagramEndpoint<'m> {
     queues: Queues<'m>,
     owner: Id<ironband_cm::Client>,
     qkey: Qkey,
+    /// For the longest datagram that the port can take.
+    room_min: usize,
 }
 
 impl<'m> Client<'m> {
@@ -59,7 +61,14 @@ impl<'m> Client<'m> {
         let link = self.scope.link()?;
         let slot = self.scope.management().find_pkey(link.port, link.pkey);
         let (pkey_index, _) = slot.ok_or(ironband_cm::Error::NoPartition(link.pkey))?;
+        let port = self
+            .scope
+            .stack
+            .verbs
+            .port(link.port)
+            .ok_or(Error::NotReady)?;
         let queues = Queues::open(self, QpKind::Datagram, options)?;
+        queues.with(|endpoint| endpoint.partition = Some((link.port, pkey_index, link.pkey)))?;
         let init = Transition::Init {
             pkey_index,
             qkey,
@@ -78,6 +87,7 @@ impl<'m> Client<'m> {
             queues,
             owner: self.owner,
             qkey,
+            room_min: GRH_LEN + port.mtu_max.bytes(),
         })
     }
 
@@ -140,9 +150,20 @@ impl<'m> DatagramEndpoint<'m> {
         Ok(())
     }
 
-    /// Gives the card a buffer for one datagram and [`Self::HEADROOM`].
+    /// Gives the card a buffer for one datagram.
+    ///
+    /// # Errors
+    /// [`Error::BufferTooSmall`] unless it has room for [`Self::HEADROOM`] and the port's largest
+    /// MTU. With the default limits, `client.buffer(4096)` has.
     pub fn post_receive(&self, mut buffer: Buffer<'m>) -> Result<(), Failed<'m>> {
         buffer.clear();
+        let room: usize = buffer.segments().map(|(_, _, room)| room as usize).sum();
+        if room < self.room_min {
+            return Err(Failed {
+                error: Error::BufferTooSmall(self.room_min),
+                buffer: Some(buffer),
+            });
+        }
         self.queues.post_receive(buffer)
     }
 
@@ -213,7 +234,11 @@ impl<'m> DatagramEndpoint<'m> {
         self.queues.with(|_| ())?;
         let verbs = self.queues.scope.stack.verbs;
         if verbs.qp_state(self.queues.qp)? == QpState::SendError {
-            verbs.modify_qp(self.queues.qp, &Transition::Resume)?;
+            match verbs.modify_qp(self.queues.qp, &Transition::Resume) {
+                // A call that was dropped has asked already.
+                Ok(()) | Err(verbs::Error::WrongState) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
         self.queues.until_ready_to_send().await
     }

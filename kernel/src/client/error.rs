@@ -27,6 +27,12 @@ pub enum Error {
     Full(#[from] PoolFull),
     #[error("no buffer holds {0} bytes")]
     NoSuchBuffer(usize),
+    /// A datagram that does not fit its receive would end the endpoint.
+    #[error("a receive buffer needs room for {0} bytes")]
+    BufferTooSmall(usize),
+    /// The subnet manager has moved or removed a datagram endpoint's P_Key. Open another.
+    #[error("the port's partition table has changed")]
+    PartitionChanged,
     /// Nobody answered for this address.
     #[error("{0} is unreachable")]
     Unreachable(IpAddr),

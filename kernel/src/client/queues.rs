@@ -13,13 +13,16 @@ use ironband_hca::verbs::{
     Access, Completion, Cq, Done, Event, Operation, Payload, PostError, Qp, QpEvent, QpKind,
     QpState, ReceiveQueue, Send, SendFlags, Status, Verbs,
 };
-use ironband_hca::{Buffer, BufferQueue, Id};
+use ironband_hca::{Buffer, BufferQueue, Id, verbs};
 
 use super::table::{Endpoint, Opened, Side, tag};
 use super::{Client, Error, Failed, Options, Scope};
 
 /// The id of the one request that a future is waiting for.
 const AWAITED: u64 = u64::MAX;
+/// After this many results in a row that needed no wait, the DPC and the other tasks get a round.
+/// A card that refills a queue as fast as a task empties it would otherwise keep them out.
+const STREAK_MAX: u8 = 64;
 
 /// Owns an endpoint, and marks it as closing when dropped.
 pub(super) struct Queues<'m> {
@@ -33,10 +36,11 @@ pub(super) struct Queues<'m> {
     receive_depth: u32,
     /// A future holds the turn to send.
     turn_taken: Cell<bool>,
-    /// Another is waiting for it.
+    /// Another has asked for it since it was last taken.
     turn_wanted: Cell<bool>,
     /// The awaited request has not completed. It outlasts a future that was dropped.
     in_flight: Cell<bool>,
+    streak: Cell<u8>,
 }
 
 /// The right to have the one awaited request.
@@ -45,7 +49,7 @@ pub(super) struct Turn<'a, 'm>(&'a Queues<'m>);
 impl Drop for Turn<'_, '_> {
     fn drop(&mut self) {
         self.0.turn_taken.set(false);
-        if self.0.turn_wanted.take() {
+        if self.0.turn_wanted.get() {
             self.0.scope.task.poll_again();
         }
     }
@@ -74,6 +78,7 @@ impl<'m> Queues<'m> {
             turn_taken: Cell::new(false),
             turn_wanted: Cell::new(false),
             in_flight: Cell::new(false),
+            streak: Cell::new(0),
         })
     }
 
@@ -119,11 +124,33 @@ impl<'m> Queues<'m> {
         if self.verbs.qp_state(self.qp) == Ok(QpState::Error)
             && self.with(|endpoint| endpoint.broken.is_none()) == Ok(true)
         {
-            let event = Event::Qp(tag(self.id, 0), QpEvent::Failed);
-            self.scope.table().on_event(&event);
-            self.scope
-                .manage(|management| management.on_event(&event, self.scope.task.now()));
+            self.report_failure();
         }
+    }
+
+    fn report_failure(&self) {
+        let event = Event::Qp(tag(self.id, 0), QpEvent::Failed);
+        self.scope.table().on_event(&event);
+        self.scope
+            .manage(|management| management.on_event(&event, self.scope.task.now()));
+    }
+
+    /// Tries `attempt` once a round, until it has a result or fails.
+    async fn next<T>(
+        &self,
+        mut attempt: impl FnMut() -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        let paced = || {
+            let streak = self.streak.take();
+            if streak == STREAK_MAX {
+                self.scope.task.poll_again();
+                return None;
+            }
+            let result = attempt().transpose()?;
+            self.streak.set(streak + 1);
+            Some(result)
+        };
+        self.scope.task.until(paced).await
     }
 
     /// Reads or changes the endpoint's slot, unless it is closed or its card was lost.
@@ -153,12 +180,7 @@ impl<'m> Queues<'m> {
 
     /// The next receive. Nothing is taken from the queue until it can be returned.
     pub(super) async fn receive(&self) -> Result<(Done, Buffer<'m>), Failed<'m>> {
-        let next = self
-            .scope
-            .task
-            .until(|| self.try_receive().transpose())
-            .await?;
-        match next {
+        match self.next(|| self.try_receive()).await? {
             Completion {
                 done: Done::ReceiveFailed(status),
                 buffer,
@@ -173,14 +195,18 @@ impl<'m> Queues<'m> {
 
     fn try_receive(&self) -> Result<Option<Completion<'m>>, Error> {
         let next = self.poll_or_arm(Side::Receive)?;
-        if next.is_none() && self.no_receive_is_posted()? {
-            self.ended().map_or(Ok(()), Err)?;
+        if next.is_none() {
+            self.expect_a_receive()?;
         }
         Ok(next)
     }
 
-    fn no_receive_is_posted(&self) -> Result<bool, Error> {
-        Ok(self.verbs.receive_room(ReceiveQueue::Qp(self.qp))? >= self.receive_depth)
+    /// Fails once the endpoint has ended and every posted buffer has come back.
+    fn expect_a_receive(&self) -> Result<(), Error> {
+        if self.verbs.receive_room(ReceiveQueue::Qp(self.qp))? < self.receive_depth {
+            return Ok(());
+        }
+        self.ended().map_or(Ok(()), Err)
     }
 
     fn explain_status(&self, status: Status) -> Error {
@@ -195,12 +221,25 @@ impl<'m> Queues<'m> {
 
     /// Waits for other futures' requests, and for one that a dropped future left.
     pub(super) async fn turn(&self) -> Result<Turn<'_, 'm>, Error> {
+        // A newcomer lets those that are waiting go first. Every future is polled in each round, so
+        // the turn goes round in the order of the polls.
+        let mut defer = self.turn_wanted.get();
         let take = || {
-            let taken = self.turn_taken.replace(true);
-            self.turn_wanted.set(self.turn_wanted.get() | taken);
-            (!taken).then_some(())
+            if self.turn_taken.get() {
+                defer = false;
+                self.turn_wanted.set(true);
+                // The holder may have been forgotten.
+                return self.with(|_| ()).err().map(Err);
+            }
+            if core::mem::take(&mut defer) {
+                self.scope.task.poll_again();
+                return None;
+            }
+            self.turn_taken.set(true);
+            self.turn_wanted.set(false);
+            Some(Ok(()))
         };
-        self.scope.task.until(take).await;
+        self.scope.task.until(take).await?;
         let turn = Turn(self);
         if self.in_flight.get() {
             self.awaited().await?;
@@ -225,8 +264,7 @@ impl<'m> Queues<'m> {
     /// Completions that a [`WorkQueue`] left unread go by, and their buffers to their pools.
     async fn awaited(&self) -> Result<Completion<'m>, Error> {
         loop {
-            let next = || self.poll_or_arm(Side::Send).transpose();
-            let completion = self.scope.task.until(next).await?;
+            let completion = self.next(|| self.poll_or_arm(Side::Send)).await?;
             if completion.id == AWAITED {
                 self.in_flight.set(false);
                 return Ok(completion);
@@ -247,9 +285,18 @@ impl<'m> Queues<'m> {
         into: &mut VecView<Completion<'m>>,
     ) -> Result<(), Error> {
         self.poll(side, into)?;
-        if into.is_empty()
-            && !self.with(|e| core::mem::replace(&mut e.armed[side as usize], true))?
-        {
+        if !into.is_empty() {
+            return Ok(());
+        }
+        let (armed, queue_failed) = self.with(|endpoint| {
+            let armed = core::mem::replace(&mut endpoint.armed[side as usize], true);
+            (armed, endpoint.queue_failed)
+        })?;
+        if queue_failed {
+            self.report_failure();
+            return Err(Error::Broken);
+        }
+        if !armed {
             self.verbs.arm_cq(self.cqs[side as usize])?;
             self.poll(side, into)?;
         }
@@ -261,6 +308,20 @@ impl<'m> Queues<'m> {
         self.verbs
             .poll_cq(self.cqs[side as usize], into)
             .map_err(|error| self.explain(error))
+    }
+
+    /// False if there is no room yet. Requests that a [`WorkQueue`] left may fill the queue.
+    fn try_post(&self, request: &mut Send<'_, 'm>) -> Result<bool, Error> {
+        let mut post = || match self.verbs.post_send(self.qp, slice::from_mut(request)) {
+            Ok(()) => Ok(true),
+            Err(refused) if refused.error == verbs::Error::QueueFull => Ok(false),
+            Err(refused) => Err(self.explain(refused.error)),
+        };
+        if post()? {
+            return Ok(true);
+        }
+        while self.poll_or_arm(Side::Send)?.is_some() {}
+        post()
     }
 
     /// Waits until the card holds nothing of the endpoint.
@@ -295,18 +356,17 @@ impl<'m> Turn<'_, 'm> {
             payload,
             flags: SendFlags::SIGNAL,
         };
-        if let Err(refused) = queues
-            .verbs
-            .post_send(queues.qp, slice::from_mut(&mut request))
-        {
+        let post = || {
+            queues
+                .try_post(&mut request)
+                .map(|posted| posted.then_some(()))
+        };
+        if let Err(error) = queues.next(post).await {
             let buffer = match request.payload {
                 Payload::Buffer(buffer) => Some(buffer),
                 _ => None,
             };
-            return Err(Failed {
-                error: queues.explain(refused.error),
-                buffer,
-            });
+            return Err(Failed { error, buffer });
         }
         queues.in_flight.set(true);
         match queues.awaited().await? {
@@ -367,15 +427,22 @@ impl<'m> WorkQueue<'_, 'm> {
     }
 
     /// Like [`Self::poll_receives`], and waits while `into` is empty.
+    ///
+    /// # Errors
+    /// Why the connection ended, once every posted buffer has come back.
     pub async fn wait_receives(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         self.wait(Side::Receive, into).await
     }
 
     async fn wait(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
-        let attempt = || match self.0.poll_or_arm_into(side, into) {
-            Ok(()) if into.is_empty() => None,
-            outcome => Some(outcome),
+        let attempt = || {
+            self.0.poll_or_arm_into(side, into)?;
+            self.0.notice_failure();
+            if into.is_empty() && matches!(side, Side::Receive) {
+                self.0.expect_a_receive()?;
+            }
+            Ok((!into.is_empty()).then_some(()))
         };
-        self.0.scope.task.until(attempt).await
+        self.0.next(attempt).await
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! A slot is freed only when the driver has said that the card holds nothing of it.
 
-use ironband_hca::ib::{AddressVector, Port};
+use ironband_hca::ib::{AddressVector, Pkey, Port};
 use ironband_hca::verbs::{
     Access, Ah, Cq, Event, Mr, Owner, Pd, Qp, QpEvent, QpGrant, QpKind, QpSpec, ReceiveSide,
-    RegionKey, Tag, Verbs,
+    RegionKey, Tag, Transition, Verbs,
 };
 use ironband_hca::{Arena, Buffer, Handle, Id, OutOfMemory, Pool, Usage};
 
@@ -47,6 +47,10 @@ pub(super) struct Endpoint {
     pub cep: Option<Id<ironband_cm::Connection>>,
     /// What the card reported, if it stopped one of the queues.
     pub broken: Option<Error>,
+    /// A CQ has failed, so what is posted comes back only when the endpoint closes.
+    pub queue_failed: bool,
+    /// For a datagram endpoint: the slot of the partition table that its QP names, and the key.
+    pub partition: Option<(Port, u16, Pkey)>,
 }
 
 pub(super) struct RegionSlot {
@@ -117,7 +121,11 @@ impl<'m> Table<'m> {
             Event::Completions(tag) if ours(tag) => self.change_endpoint(tag, |endpoint| {
                 endpoint.armed[usize::from(tag.token & CQ[Side::Receive as usize] != 0)] = false;
             }),
-            Event::QueueFailed(tag) | Event::Qp(tag, QpEvent::Failed) if ours(tag) => {
+            Event::PortChanged { changes, .. } if changes.pkeys => self.check_partitions(),
+            Event::QueueFailed(tag) if ours(tag) => self.change_endpoint(tag, |endpoint| {
+                (endpoint.broken, endpoint.queue_failed) = (Some(Error::Broken), true);
+            }),
+            Event::Qp(tag, QpEvent::Failed) if ours(tag) => {
                 self.change_endpoint(tag, |endpoint| endpoint.broken = Some(Error::Broken));
             }
             Event::Qp(tag, QpEvent::Settled(Err(error))) if ours(tag) => {
@@ -146,6 +154,20 @@ impl<'m> Table<'m> {
 
     fn change_region(&mut self, tag: Tag, change: impl FnOnce(&mut RegionSlot)) {
         self.regions.get_mut(untag(tag)).map(change);
+    }
+
+    /// Stops each QP whose slot now holds another partition, in which it would go on working.
+    fn check_partitions(&mut self) {
+        for (_, endpoint) in self.endpoints.iter_mut() {
+            if let (Some(qp), Some((port, index, pkey))) = (&endpoint.qp, endpoint.partition)
+                && self.verbs.pkey(port, index).map(Pkey::partition) != Some(pkey.partition())
+            {
+                endpoint.partition = None;
+                endpoint.broken = Some(Error::PartitionChanged);
+                // It fails only for a QP that is gone.
+                let _ = self.verbs.modify_qp(qp.id(), &Transition::Error);
+            }
+        }
     }
 
     /// The driver has forgotten every object. Open slots stay, to tell their handles why.
@@ -281,6 +303,8 @@ impl<'m> Table<'m> {
             armed: [false; 2],
             cep: None,
             broken: None,
+            queue_failed: false,
+            partition: None,
         })?;
         self.count_object(client);
         self.create_queues(id, pd, kind, port, options)
