@@ -11,7 +11,7 @@ use std::thread;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use ironband_fabric::{Fabric, Nanos, pcap};
+use ironband_fabric::{Fabric, MICROSECOND, Nanos, pcap};
 use ironband_model::CardId;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
@@ -25,6 +25,8 @@ pub(crate) type World = ironband_model::World<GuestBus>;
 type Job = Box<dyn FnOnce(&mut Serving) + Send>;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// Going to sleep and waking takes longer than this, and a command has two such waits.
+const SLEEP_MIN: Nanos = 10 * MICROSECOND;
 
 /// A handle on the thread, which ends when this is dropped.
 pub(crate) struct Server {
@@ -195,7 +197,8 @@ impl Serving {
         let left = self
             .world
             .deadline()
-            .map(|due| due.saturating_sub(since(self.epoch)));
+            .map(|due| due.saturating_sub(since(self.epoch)))
+            .map(|left| if left < SLEEP_MIN { 0 } else { left });
         let timeout = left.and_then(|left| Timespec::try_from(Duration::from_nanos(left)).ok());
         let fds = [wake.as_fd()]
             .into_iter()
