@@ -167,7 +167,7 @@ fn f3_a_port_reports_down_and_active_but_not_init() {
     let adapter = rig.world.adapter(rig.card);
     let link_events = |rig: &mut Rig, is_up| {
         let now = rig.world.now();
-        _ = rig.world.fabric_mut().set_link_up(now, adapter, 1, is_up);
+        rig.world.fabric_mut().set_link_up(now, adapter, 1, is_up);
         rig.wait(20 * SECOND);
         rig.events()
             .iter()
