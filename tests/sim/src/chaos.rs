@@ -120,7 +120,7 @@ impl Chaos {
             (rates.slow_command, rates.command_delay_max) = (1.0, COMMAND_TIME_MAX);
             return self.at(time, Action::Card(0, Fault::Rates(rates)));
         }
-        for opcode in QUEUE_COMMANDS.repeat(8) {
+        for opcode in QUEUE_COMMANDS.repeat(self.dice.pick(&[8, 32])) {
             let fault = Fault::SlowCommand {
                 opcode: Some(opcode),
                 delay: COMMAND_TIME_MAX,

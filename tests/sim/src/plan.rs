@@ -60,7 +60,7 @@ impl Plan {
             },
             patient: dice.one_in(2),
             activities: dice.within(4..=30),
-            endpoints: dice.pick(&[4, 6, 12]),
+            endpoints: if crawling { 12 } else { dice.pick(&[4, 6, 12]) },
         }
     }
 

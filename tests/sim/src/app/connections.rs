@@ -317,6 +317,23 @@ async fn add<'m>(
     Ok(())
 }
 
+/// Sits on a connection until the peer tires of it, and meanwhile gives the card much else to do.
+/// On a crawling card the DREQ then waits longer for its QP than the connection manager allows.
+pub(super) async fn idle<'m>(actor: &Actor<'m>, client: &Client<'m>) -> Result<(), Error> {
+    let (stream, options) = (Stream(actor.dice.word()), options(actor));
+    let connection = client.connection(&options.with_depths(1, GREETINGS))?;
+    for _ in 0..GREETINGS {
+        connection.post_receive(client.buffer(stream.bytes_max())?)?;
+    }
+    connection
+        .connect(actor.service(&[STEADY_PORT]), &stream.0.to_le_bytes())
+        .await?;
+    actor.pause(15 * SECOND..=20 * SECOND).await;
+    let _crowd: Vec<_> = std::iter::from_fn(|| client.connection(&options).ok()).collect();
+    actor.pause(30 * SECOND..=45 * SECOND).await;
+    Ok(())
+}
+
 /// Closes a client while calls on its handles are pending. Each has to end with an error.
 pub(super) async fn close_under_calls(actor: &Actor<'_>) -> Result<(), Error> {
     let client = actor.node.client()?;

@@ -39,6 +39,7 @@ enum Activity {
     Udp,
     Tcp,
     FillPools,
+    Idle,
 }
 
 const ACTIVITIES: [(Activity, &str); 11] = [
@@ -136,6 +137,9 @@ async fn storm(actor: &Actor<'_>) {
         if !actor.plan.early {
             actor.node.task().until(|| actor.node.address()).await;
         }
+        if actor.plan.crawling && actor.index == 0 && dice.one_in(2) {
+            group.spawn(act(actor.child("idler"), Activity::Idle));
+        }
         loop {
             // In bursts, so that pieces of work overlap.
             let gap = if dice.one_in(2) {
@@ -165,6 +169,11 @@ async fn act(actor: Actor<'_>, activity: Activity) {
         Activity::Connect => {
             actor
                 .with_client(async |client| connections::visit(actor, client).await)
+                .await
+        }
+        Activity::Idle => {
+            actor
+                .with_client(async |client| connections::idle(actor, client).await)
                 .await
         }
         Activity::Listen => actor.report(listen_briefly(actor).await),
