@@ -19,7 +19,7 @@ use crate::mad::transaction::{Party, Transactions};
 use crate::mad::transport::{LaneId, Transport, ports};
 use crate::sa::group::Groups;
 use crate::sa::path::Lookups;
-use crate::wire::mad::{class, padded};
+use crate::wire::mad::{class, method, padded};
 use crate::{Client, Error, Limits, MadError};
 
 /// Completions taken from each lane, and timers of each kind run, in one step.
@@ -245,7 +245,9 @@ impl<'m> Management<'m> {
             _ if origin.smi => self.sma.on_smp(context, received, origin, buffer),
             class::SUBNET | class::SUBNET_DIRECTED => context.counters.mad_dropped_malformed += 1,
             class::CM => self.connections.receive(context, &received),
-            _ if header.is_response() => self.on_response(&received),
+            _ if header.is_response() || header.method == method::TRAP_REPRESS => {
+                self.on_response(&received)
+            }
             class if is_card_class(class) && header.is_get_or_set() => {
                 self.sma.ask_card(context, &received, origin, buffer);
             }

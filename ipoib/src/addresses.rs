@@ -69,7 +69,8 @@ impl Addresses {
         self.link_local.into_iter().chain(self.ipv6)
     }
 
-    pub(crate) fn owns(&self, address: IpAddr) -> bool {
+    /// Whether `address` is one of these.
+    pub fn owns(&self, address: IpAddr) -> bool {
         match address {
             IpAddr::V4(address) => self.ipv4.is_some_and(|ours| ours.address() == address),
             IpAddr::V6(address) => self.all_ipv6().any(|ours| ours.address() == address),

@@ -78,6 +78,17 @@ pub(crate) struct Groups<'m> {
     new_groups: RateLimit,
 }
 
+/// What the other groups copy from the broadcast group.
+fn template(group: &Group) -> impl PartialEq + use<> {
+    let route = (
+        group.sl,
+        group.traffic_class,
+        group.flow_label,
+        group.hop_limit,
+    );
+    (group.qkey, group.mtu, group.rate, route)
+}
+
 impl<'m> Groups<'m> {
     pub(crate) fn new(arena: &mut Arena<'m>, capacity: usize) -> Result<Self, OutOfMemory> {
         const NAME: &str = "IPoIB groups";
@@ -378,6 +389,15 @@ impl<'m> Ipoib<'m> {
         self.counters.join_failures += u64::from(status.problem.is_some());
         if status.group.is_none() {
             self.counters.tx_drop_no_group += discard(&mut entry.waiting);
+        }
+        let values = old
+            .group
+            .zip(status.group)
+            .filter(|_| entry.role == Role::Broadcast);
+        if values.is_some_and(|(old, new)| template(&old) != template(&new)) {
+            // Their joins name the old values, which now conflict with every other host's.
+            self.remove_groups(|_, entry| entry.role != Role::Broadcast);
+            self.review_groups();
         }
         if old.group.as_ref().map(Group::vector) != status.group.as_ref().map(Group::vector) {
             self.unplug_group(id);

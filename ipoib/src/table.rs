@@ -2,9 +2,6 @@
 
 use ironband_hca::{Arena, Deadlines, Id, Instant, OutOfMemory, Pool};
 
-/// How many entries are looked at to find one to evict.
-const SAMPLE: usize = 8;
-
 pub(crate) struct Table<'m, T, K> {
     pub(crate) pool: Pool<'m, T, K>,
     pub(crate) timers: Deadlines<'m, K>,
@@ -45,12 +42,16 @@ impl<'m, T, K> Table<'m, T, K> {
         self.pool.remove(id)
     }
 
-    /// Of the next few entries, the one that has been unused longest. `last_used` gives `None`
+    /// Of the next `sample` slots, the one that has been unused longest. `last_used` gives `None`
     /// for those that must stay.
-    pub(crate) fn victim(&mut self, last_used: impl Fn(&T) -> Option<Instant>) -> Option<Id<K>> {
+    pub(crate) fn victim(
+        &mut self,
+        sample: usize,
+        last_used: impl Fn(&T) -> Option<Instant>,
+    ) -> Option<Id<K>> {
         let (start, capacity) = (self.hand, self.pool.capacity());
-        self.hand = (start + SAMPLE) % capacity;
-        let sample = (start..start + SAMPLE).filter_map(|index| self.pool.id_at(index % capacity));
+        self.hand = (start + sample) % capacity;
+        let sample = (start..start + sample).filter_map(|index| self.pool.id_at(index % capacity));
         let aged = sample.filter_map(|id| Some((last_used(self.pool.get(id)?)?, id)));
         aged.min_by_key(|&(at, _)| at).map(|(_, id)| id)
     }

@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use ironband_kernel::{Error, Limits, Options, PoolFull, RejectReason, ServiceId};
+use ironband_cm::IpHeader;
+use ironband_kernel::{Duration, Error, Limits, Options, PoolFull, RejectReason, ServiceId};
 use ironband_tests::cluster::{Cluster, address};
 
 use crate::support::{End, PORT, server_address};
@@ -143,4 +144,40 @@ fn calls_before_the_node_is_up_say_so() {
     );
     let bare = cluster.boot_without_card("no card", "");
     assert_eq!(bare.node.client().err(), Some(Error::NoCard));
+}
+
+#[test]
+fn a_listener_serves_only_the_nodes_own_address_and_partition() {
+    let (mut cluster, [a, b]) = unconnected(36);
+    let now = cluster.bench.world().now();
+    let table = vec![0xffff, 0x8001];
+    cluster
+        .bench
+        .world()
+        .fabric_mut()
+        .configure_sm(now, |sm| sm.default_pkeys = table);
+    cluster.run_for(Duration::from_secs(2));
+    let listener = b.client.listen(PORT).unwrap();
+    b.member
+        .spawn(async move |_| listener.next().await.unwrap().reject(&[]));
+    a.run(&mut cluster, async |a| {
+        let mut path = a.client.path_to(address(1).into()).await.unwrap();
+        for (pkey, host, reason) in [
+            (0x8001, 1, RejectReason::INVALID_SERVICE_ID),
+            (0xffff, 5, RejectReason::INVALID_SERVICE_ID),
+            (0xffff, 1, RejectReason::CONSUMER),
+        ] {
+            path.pkey.0 = pkey;
+            let header = IpHeader {
+                source: server_address(0),
+                destination: address(host).into(),
+            };
+            let connection = a.client.connection(&Options::DEFAULT).unwrap();
+            let data = header.emit(&[]).unwrap();
+            let outcome = connection
+                .connect_service(&path, ServiceId::tcp(PORT), &data)
+                .await;
+            assert_eq!(outcome, Err(Error::Rejected(reason)));
+        }
+    });
 }

@@ -278,3 +278,40 @@ fn rping_passes_between_two_nodes() {
     cluster.shut_down(a);
     cluster.shut_down(b);
 }
+
+#[test]
+fn rpings_server_gives_up_on_a_client_that_takes_no_message_and_shows_little_text() {
+    let (mut cluster, [a, b]) = Cluster::start(11, "", &Limits::DEFAULT);
+    cluster.command(b, "rping -s -v");
+    let deaf = End::open(a, &Options::DEFAULT, 0);
+    let _region = deaf.run(&mut cluster, async |deaf| {
+        let region = deaf
+            .client
+            .register(deaf.buffer(&[b'x'; 60_000]), Access::READ)
+            .await
+            .unwrap();
+        let key = region.key();
+        let advert = [
+            &key.address.to_be_bytes()[..],
+            &key.rkey.0.to_be_bytes(),
+            &key.len.to_be_bytes(),
+        ];
+        deaf.connection
+            .connect((address(1), 7174).into(), &[])
+            .await
+            .unwrap();
+        deaf.connection
+            .send(deaf.buffer(&advert.concat()))
+            .await
+            .unwrap();
+        region
+    });
+    cluster.wait(Duration::from_secs(31), || {
+        b.console().contains("after 0 rounds: timed out")
+    });
+    assert!(
+        b.console()
+            .contains(&format!("data: {}\n", "x".repeat(100)))
+    );
+    cluster.command(a, &format!("rping -c -a {}", address(1)));
+}

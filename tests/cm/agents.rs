@@ -382,3 +382,24 @@ fn cards_trap_reaches_the_subnet_manager_whose_repress_reaches_the_card() {
     rig.run(SECOND.times(20));
     assert_eq!(node.counter("sma_traps_forwarded"), before + 1);
 }
+
+#[test]
+fn trap_is_answered_by_its_repress() {
+    const TRAP: u8 = 5;
+    const TRAP_REPRESS: u8 = 7;
+    let (rig, a, b) = Rig::pair(10);
+    let (client, server) = (agent(a, VENDOR), agent(b, VENDOR));
+    let mut trap = message(8);
+    trap[3] = TRAP;
+    let exchange = a
+        .manage()
+        .send_mad(client, &b.mad_address(), &trap, RETRY, 0)
+        .unwrap();
+    let (mut repress, from) = next_mad(&rig, b, server);
+    repress[3] = TRAP_REPRESS;
+    let _sent = b
+        .manage()
+        .send_mad(server, &from, &repress, None, 0)
+        .unwrap();
+    assert_eq!(outcome(&rig, a, exchange), Ok(repress));
+}

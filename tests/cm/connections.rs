@@ -9,7 +9,7 @@ use ironband_hca::PoolFull;
 use ironband_hca::ib::{Pkey, Qkey, Qpn};
 use ironband_hca::verbs::QpState;
 
-use crate::rig::{LINGER_MAX, MOMENT, PORT, Rig, SECOND, SERVICE, Side};
+use crate::rig::{LINGER_MAX, MOMENT, PKEY, PORT, Rig, SECOND, SERVICE, Side};
 use crate::walk::hits;
 
 const ENDED_BY_US: ConnectionStatus = ConnectionStatus::Ended(End::Disconnected);
@@ -309,7 +309,11 @@ fn sidr_is_answered_by_the_stack_by_the_owner_or_with_a_refusal() {
         ConnectionStatus::Ended(End::LookupRefused(1))
     );
 
-    let listener = b.offer(Offer::Datagrams { qpn, qkey });
+    let listener = b.offer(Offer::Datagrams {
+        qpn,
+        qkey,
+        pkey: PKEY,
+    });
     assert_eq!(outcome(ask()), ConnectionStatus::Resolved { qpn, qkey });
     b.manage().close_listener(listener);
 

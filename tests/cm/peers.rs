@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use ironband_cm::{ConnectionStatus, End, Limits, Parameters};
-use ironband_fabric::CmMessage::{Apr, Drep, Dreq, Lap, Rej, Rep, Req, Rtu};
+use ironband_cm::{ConnectionStatus, End, Limits, Offer, Parameters};
+use ironband_fabric::CmMessage::{Apr, Drep, Dreq, Lap, Rej, Rep, Req, Rtu, SidrRep};
 use ironband_fabric::packet::Headers;
+use ironband_hca::ib::{Pkey, Qkey, Qpn};
 use ironband_hca::verbs::Done;
 
 use crate::rig::{LINGER_MAX, MOMENT, Node, Rig, SECOND, Side};
@@ -272,5 +273,28 @@ fn ids_psns_and_qp_numbers_differ_from_boot_to_boot() {
             }
             node = rig.power_cycle(node);
         }
+    });
+}
+
+#[test]
+fn sidr_req_for_another_partition_finds_no_listener() {
+    with_script(|rig, node, script| {
+        rig.fabric(|fabric, now| {
+            fabric.configure_sm(now, |sm| sm.default_pkeys = vec![0xffff, 0x8001])
+        });
+        rig.run(SECOND);
+        let status = |pkey: u16| {
+            script.post(Dialogue::new(1).sidr_req().with(4, 2, pkey));
+            script.expect(SidrRep).get(4, 1)
+        };
+        let listener = node.offer(Offer::Datagrams {
+            qpn: Qpn(9),
+            qkey: Qkey(9),
+            pkey: Pkey(0x8001),
+        });
+        assert_eq!([0x8001, 0x0001, 0xffff].map(status), [0, 0, 1]);
+        node.manage().close_listener(listener);
+        let _listener = node.offer(Offer::Lookups { backlog: 1 });
+        assert_eq!(status(0x8002), 1);
     });
 }

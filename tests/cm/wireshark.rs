@@ -120,6 +120,7 @@ fn every_kind_of_message_decodes_to_the_values_that_were_asked_for() {
     let _published = b.offer(Offer::Datagrams {
         qpn: Qpn(9),
         qkey: Qkey(9),
+        pkey: path.pkey,
     });
     let _lookup = a
         .manage()

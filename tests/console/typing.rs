@@ -92,3 +92,27 @@ fn line_noise_leaves_the_console_working() {
     }
     cluster.command(node, "ping 192.0.2.2 -c 1");
 }
+
+#[test]
+fn endless_input_and_long_listings_leave_the_dpc_its_turns() {
+    let (mut cluster, [node, _]) = pair("");
+    for input in [
+        "\r".repeat(500),
+        "\x03".repeat(500),
+        "x\x08".repeat(500),
+        "counters --all; pools\r".into(),
+    ] {
+        let start = node.console().len();
+        let (mut shown, mut most) = (start, 0);
+        node.type_text(&input);
+        cluster.runner.run_until(Duration::from_secs(1), || {
+            let len = node.console().len();
+            (most, shown) = (most.max(len - shown), len);
+            false
+        });
+        assert!(
+            most < 400 && shown - start > 1000,
+            "{most} bytes in a round for {input:?}"
+        );
+    }
+}

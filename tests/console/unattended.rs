@@ -94,3 +94,15 @@ fn the_console_works_while_the_run_waits_and_control_c_keeps_the_node_on() {
     );
     cluster.command(node, "sleep 60");
 }
+
+#[test]
+fn a_mistake_that_hides_the_run_setting_still_gives_a_verdict() {
+    let too_long = format!("run='{}'", "status; ".repeat(200));
+    for settings in ["run='status", "rnu=status", &too_long] {
+        let (_, _, verdict) = run(settings);
+        assert_has(
+            &verdict,
+            r#""result":"fail","commands":0,"failed":0,"missing":"settings""#,
+        );
+    }
+}

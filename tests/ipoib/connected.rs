@@ -179,6 +179,24 @@ fn past_the_cap_busy_connections_stay_and_quiet_ones_give_way() {
 }
 
 #[test]
+fn at_the_cap_the_one_quiet_connection_is_found_among_the_busy() {
+    let mut limits = Limits::DEFAULT;
+    limits.ipoib.connections = 6;
+    let (mut cluster, [hub, busy @ .., quiet, late]) = Cluster::start::<8>(1, CONNECTED, &limits);
+    for member in busy {
+        member.type_text("ping 192.0.2.1 -c 100 -i 0.5 -q\r");
+    }
+    cluster.run_for(seconds(1));
+    // The two take turns at the last place.
+    for (member, turn) in [quiet, late, quiet, late, quiet].into_iter().zip(0..) {
+        cluster.command(member, "ping 192.0.2.1 -c 1");
+        assert_eq!(count(hub, "connections_refused"), 0);
+        assert_eq!(count(hub, "connections_reclaimed"), 2 * turn);
+        cluster.run_for(seconds(8));
+    }
+}
+
+#[test]
 fn idle_connections_are_closed() {
     let (mut cluster, [a, b]) = start(CONNECTED);
     cluster.command(a, "ping 192.0.2.2 -c 1");

@@ -3,6 +3,7 @@
 use ironband_fabric::{BroadcastGroup, Link, Mtu, Packet};
 use ironband_hca::ib::{Lid, Pkey, Port};
 use ironband_ipoib::Status;
+use ironband_kernel::Node;
 use ironband_model::Fault;
 use ironband_tests::cluster::{Cluster, Member, address};
 
@@ -242,6 +243,50 @@ fn a_new_qkey_or_mtu_is_taken_up() {
         cluster.run_for(seconds(5));
         cluster.command(a, PING);
         assert_eq!(link(a).mtu, bytes);
+    }
+}
+
+#[test]
+fn the_other_groups_follow_a_new_mtu_of_the_broadcast_group() {
+    let (mut cluster, [_, _]) = start("");
+    configure_sm(&cluster, |sm| sm.groups[0].mtu = Mtu::Bytes1024);
+    on_fabric(&cluster, |fabric, now| fabric.start_sm(now).unwrap());
+    cluster.run_for(seconds(BACK_OFF_MAX_S));
+    let newcomer = add(&mut cluster, "ip=192.0.2.3/24");
+    cluster.wait_up(newcomer);
+    cluster.run_for(seconds(1));
+    assert_eq!(count(newcomer, "join_failures"), 0);
+    let groups = on_fabric(&cluster, |fabric, _| fabric.multicast_groups());
+    let shared = groups.iter().filter(|group| group.members.len() == 3);
+    assert_eq!(shared.count(), 3, "broadcast, all hosts and all nodes");
+}
+
+#[test]
+fn a_connection_waits_for_the_new_path_unless_the_manager_is_silent() {
+    let (mut cluster, [a, b]) = start("");
+    let resolve = |cluster: &mut Cluster| {
+        let job = async |node: Node<'static>| node.client()?.path_to(address(1).into()).await;
+        cluster.on(a, job).unwrap().dlid
+    };
+    resolve(&mut cluster);
+    let guid = port_guid(&cluster, b);
+    for (lid, silent) in [(99, false), (99, true)] {
+        on_fabric(&cluster, |fabric, now| {
+            fabric.stop_sm(now);
+            fabric.configure_sm(now, |sm| _ = sm.lids.insert(guid, lid));
+            fabric.set_filter(|_, packet| match packet.headers().grh {
+                Some(_) => ironband_fabric::Verdict::Drop,
+                None => ironband_fabric::Verdict::Pass,
+            });
+            fabric.move_sm(now).unwrap();
+        });
+        cluster.run_for(seconds(1));
+        if silent {
+            on_fabric(&cluster, |fabric, now| fabric.stop_sm(now));
+        }
+        on_fabric(&cluster, |fabric, _| fabric.clear_filter());
+        assert_eq!(resolve(&mut cluster), Lid(lid));
+        assert_eq!(count(a, "path_failures") > 0, silent);
     }
 }
 

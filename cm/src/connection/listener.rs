@@ -1,6 +1,6 @@
 //! Listeners: who answers for each service id, and the requests that wait for them.
 
-use ironband_hca::ib::{Port, Qkey, Qpn};
+use ironband_hca::ib::{Pkey, Port, Qkey, Qpn};
 use ironband_hca::{Arena, Handle, Id, Map, OutOfMemory, Pool, Usage};
 
 use super::Connection;
@@ -21,8 +21,8 @@ pub enum Offer {
     Connections { backlog: usize },
     /// SIDR requests, for the owner to answer one by one.
     Lookups { backlog: usize },
-    /// Every SIDR request is answered with this datagram QP.
-    Datagrams { qpn: Qpn, qkey: Qkey },
+    /// Every SIDR request in the QP's partition is answered with this datagram QP.
+    Datagrams { qpn: Qpn, qkey: Qkey, pkey: Pkey },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,13 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub fn serves(&self, partition: Pkey) -> bool {
+        match self.listen.offer {
+            Offer::Datagrams { pkey, .. } => pkey.partition() == partition.partition(),
+            Offer::Connections { .. } | Offer::Lookups { .. } => true,
+        }
+    }
+
     pub fn is_full(&self) -> bool {
         match self.listen.offer {
             Offer::Connections { backlog } | Offer::Lookups { backlog } => {

@@ -194,6 +194,7 @@ impl Connections<'_> {
         let SidrReq {
             request_id,
             service,
+            pkey,
             ..
         } = *request;
         let key = Key::SidrReq(received.from.lid, request_id);
@@ -208,13 +209,17 @@ impl Connections<'_> {
             port: received.port,
             sidr: true,
         });
+        let is_member = context.find_pkey(received.port, pkey).is_some();
+        let listener = listener.filter(|(_, entry)| is_member && entry.serves(pkey));
         let reply = match listener.zip(context.verbs.port(received.port)) {
             _ if self.find(key).is_some() => return context.counters.cm_dropped_wrong_state += 1,
             None => refusal(sidr_status::UNSUPPORTED),
             Some(((_, entry), _)) if entry.is_full() => {
                 return context.counters.cm_dropped_backlog_full += 1;
             }
-            Some(((_, entry), _)) if let Offer::Datagrams { qpn, qkey } = entry.listen.offer => {
+            Some(((_, entry), _))
+                if let Offer::Datagrams { qpn, qkey, .. } = entry.listen.offer =>
+            {
                 SidrRep {
                     qpn,
                     qkey,
@@ -222,7 +227,10 @@ impl Connections<'_> {
                 }
             }
             Some(((listener, _), info)) => {
-                let path = path_of_sender(received, &info);
+                let path = Path {
+                    pkey,
+                    ..path_of_sender(received, &info)
+                };
                 let mut endpoint =
                     Endpoint::passive(context, &path, &received.from, service, received.header.tid);
                 endpoint.remote.id = request_id;

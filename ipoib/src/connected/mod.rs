@@ -131,7 +131,8 @@ impl<'m> Ipoib<'m> {
             return true;
         }
         let now = self.now;
-        let victim = self.connections.table.victim(|entry| {
+        let all = self.connections.table.pool.capacity();
+        let victim = self.connections.table.victim(all, |entry| {
             let is_quiet = entry.in_flight == 0 && entry.last_used + RECLAIM_AFTER <= now;
             (is_quiet && entry.role.is_inbound() == inbound).then_some(entry.last_used)
         });

@@ -30,6 +30,8 @@ const ACTIVE_FOR: Duration = Duration::from_secs(30);
 /// One neighbour's solicitations are answered no more often than this.
 const ANSWER_INTERVAL: Duration = Duration::from_millis(10);
 const STRANGER_INTERVAL: Duration = Duration::from_millis(1);
+/// How many entries are looked at to find one to evict.
+const EVICTION_SAMPLE: usize = 8;
 
 pub(crate) enum NeighbourKind {}
 type NeighbourId = Id<NeighbourKind>;
@@ -74,6 +76,8 @@ pub(crate) struct Neighbour<'m> {
     reach: Reach,
     lookup: Lookup,
     pub(crate) path: Option<Path>,
+    /// The path may have changed, and the lookup that will tell has not ended.
+    is_path_doubted: bool,
     route: Option<Route>,
     pub(crate) waiting: BufferQueue<'m>,
     pub(crate) dial: Dial,
@@ -147,7 +151,7 @@ impl Ipoib<'_> {
     fn add_neighbour(&mut self, ip: IpAddr, is_stranger: bool) -> Option<NeighbourId> {
         let (now, table) = (self.now, &mut self.neighbours.table);
         if table.pool.vacant().is_err() {
-            let victim = table.victim(|entry| {
+            let victim = table.victim(EVICTION_SAMPLE, |entry| {
                 Some(entry.active_until).filter(|&until| !is_stranger || until <= now)
             })?;
             self.remove_neighbour(victim);
@@ -159,6 +163,7 @@ impl Ipoib<'_> {
             reach: Reach::UNKNOWN,
             lookup: Lookup::Idle,
             path: None,
+            is_path_doubted: false,
             route: None,
             waiting: BufferQueue::new(),
             dial: Dial::default(),
@@ -190,6 +195,7 @@ impl Ipoib<'_> {
     /// Paths may have changed: each is asked for again when it is next used.
     pub(crate) fn doubt_paths(&mut self) {
         for (_, neighbour) in self.neighbours.table.pool.iter_mut() {
+            neighbour.is_path_doubted = true;
             if matches!(neighbour.lookup, Lookup::Idle) && neighbour.path.is_some() {
                 neighbour.lookup = Lookup::Wanting {
                     until: Instant::ZERO,
@@ -335,6 +341,7 @@ impl Ipoib<'_> {
                 .path
                 .zip(lid)
                 .is_some_and(|(path, lid)| path.dlid != lid);
+        neighbour.is_path_doubted |= has_moved;
         if old.map(LinkAddress::gid) != Some(address.gid()) || (has_moved && old != Some(address)) {
             self.forget_path(id);
             self.set_lookup(id, Lookup::Due(self.now));

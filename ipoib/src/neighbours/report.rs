@@ -109,7 +109,8 @@ impl Ipoib<'_> {
     /// Finds the path to the port that has `ip`, for connecting by IP address. Call it again after
     /// each step while it is pending, which lasts 15 s at most.
     ///
-    /// The entry is checked first if it is stale, since a connection would outlive a wrong path.
+    /// The entry is checked first if it is stale or its path in doubt, since a connection would
+    /// outlive a wrong path.
     pub fn resolve(&mut self, ip: IpAddr, now: Instant) -> Resolution {
         self.now = self.now.max(now);
         let on_link = matches!(
@@ -130,7 +131,7 @@ impl Ipoib<'_> {
             ipoib
                 .neighbours
                 .find(ip)
-                .map(|entry| (entry.reach, entry.path))
+                .map(|entry| (entry.reach, entry.path.filter(|_| !entry.is_path_doubted)))
         };
         if self.addresses.owns(ip) && !matches!(state(self), Some((Reach::Confirmed { .. }, _))) {
             self.confirm(id, carrier.address, None);

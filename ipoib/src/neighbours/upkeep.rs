@@ -116,7 +116,9 @@ impl<'m> Ipoib<'m> {
         let Lookup::Asked(lookup) = &neighbour.lookup else {
             return None;
         };
-        match cm.path_status(lookup.id()).ok()? {
+        let status = cm.path_status(lookup.id()).ok()?;
+        neighbour.is_path_doubted &= status == PathStatus::Pending;
+        match status {
             PathStatus::Pending => {}
             PathStatus::Found(path) => {
                 if neighbour.path.replace(path).is_some_and(|old| old != path) {

@@ -19,13 +19,14 @@ use crate::{Client, Connection, Failed, Listener, Node, Options, Region, Request
 
 /// Address, key and length, big-endian.
 const ADVERT_LEN: usize = 16;
-/// The longest that either end waits for the other's next message.
-const SILENCE_MAX: Duration = Duration::from_secs(30);
+const ROUND_TIME_MAX: Duration = Duration::from_secs(30);
 /// Without `-C`. A console command has to end.
 const ROUNDS_DEFAULT: u32 = 10;
 const OPTIONS: Options = Options::DEFAULT.with_depths(2, 2);
 /// How much of a region is compared at a time.
 const CHUNK_LEN: usize = 256;
+/// How much of a round's text `-v` shows. A serial line would hold up the node over more.
+const SHOWN_LEN_MAX: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -108,29 +109,48 @@ async fn pong<'m>(
     request: Request<'m>,
     rounds: &mut u32,
 ) -> Result<(), Error> {
-    let client = &serve.client;
-    let connection = open(client)?;
+    let connection = open(&serve.client)?;
     connection.accept(request, &[]).await?;
     loop {
-        let (source, len) = next_advert(node, &connection).await?;
-        let mut text = connection
-            .read(client.buffer(len as usize)?, source)
-            .await?;
-        let end = text
-            .iter()
-            .position(|&byte| byte == 0)
-            .unwrap_or(text.len());
-        if serve.verbose {
-            writeln!(node, "server ping data: {}", printable(&text[..end]));
-        }
-        connection.send(client.buffer(ADVERT_LEN)?).await?;
-
-        let (sink, _) = next_advert(node, &connection).await?;
-        text.set_len(text.len().min(end + 1));
-        connection.write(text, sink).await?;
-        *rounds = rounds.saturating_add(1);
-        connection.send(client.buffer(ADVERT_LEN)?).await?;
+        in_time(node, answer_round(node, serve, &connection, rounds)).await?;
     }
+}
+
+async fn answer_round<'m>(
+    node: Node<'m>,
+    serve: &Serve<'m>,
+    connection: &Connection<'m>,
+    rounds: &mut u32,
+) -> Result<(), Error> {
+    let client = &serve.client;
+    let (source, len) = next_advert(connection).await?;
+    let mut text = connection
+        .read(client.buffer(len as usize)?, source)
+        .await?;
+    let end = text
+        .iter()
+        .position(|&byte| byte == 0)
+        .unwrap_or(text.len());
+    if serve.verbose {
+        writeln!(node, "server ping data: {}", printable(&text[..end]));
+    }
+    connection.send(client.buffer(ADVERT_LEN)?).await?;
+
+    let (sink, _) = next_advert(connection).await?;
+    text.set_len(text.len().min(end + 1));
+    connection.write(text, sink).await?;
+    *rounds = rounds.saturating_add(1);
+    connection.send(client.buffer(ADVERT_LEN)?).await?;
+    Ok(())
+}
+
+/// Sends need this as much as receives do: a peer with no receive posted is retried for ever.
+async fn in_time(
+    node: Node<'_>,
+    round: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let outcome = node.task().timeout(ROUND_TIME_MAX, round).await;
+    outcome.map_err(crate::Error::from)?
 }
 
 async fn ping(node: Node<'_>, server: SocketAddr, rping: &Rping) -> Result<(), Error> {
@@ -159,10 +179,14 @@ async fn ping_rounds<'m>(
     for round in 0..rounds {
         fill(&mut text, round);
         source.write(0, &text)?;
-        for region in [&source, &sink] {
-            connection.send(advert(client, region.key())?).await?;
-            next_advert(node, &connection).await?;
-        }
+        let exchange = async {
+            for region in [&source, &sink] {
+                connection.send(advert(client, region.key())?).await?;
+                next_advert(&connection).await?;
+            }
+            Ok(())
+        };
+        in_time(node, exchange).await?;
         if !holds(&sink, &text)? {
             return Err(Error::Mismatch(round));
         }
@@ -195,9 +219,8 @@ fn advert<'m>(client: &Client<'m>, key: RegionKey) -> Result<Buffer<'m>, Error> 
 }
 
 /// The server's messages have the same size, and mean only "go on".
-async fn next_advert(node: Node<'_>, connection: &Connection<'_>) -> Result<(Remote, u32), Error> {
-    let message = node.task().timeout(SILENCE_MAX, connection.receive()).await;
-    let buffer = message.map_err(crate::Error::from)??.buffer;
+async fn next_advert(connection: &Connection<'_>) -> Result<(Remote, u32), Error> {
+    let buffer = connection.receive().await?.buffer;
     let bytes = <[u8; ADVERT_LEN]>::try_from(&*buffer).or(Err(Error::NotRping(buffer.len())))?;
     connection.post_receive(buffer)?;
     let bits = u128::from_be_bytes(bytes);
@@ -238,5 +261,6 @@ fn holds(region: &Region<'_>, expected: &[u8]) -> Result<bool, Error> {
 }
 
 fn printable(text: &[u8]) -> Escaped<'_> {
+    let text = &text[..text.len().min(SHOWN_LEN_MAX)];
     Escaped(text.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
 }

@@ -3,7 +3,7 @@
 use core::net::SocketAddr;
 
 use ironband_cm::{ConnectionStatus, Listen, Management, Offer, RDMA_UDP_QKEY, ServiceId};
-use ironband_hca::ib::{AddressVector, GRH_LEN, Qkey, Qpn, Rate};
+use ironband_hca::ib::{AddressVector, GRH_LEN, Pkey, Qkey, Qpn, Rate};
 use ironband_hca::verbs::{Access, Done, Operation, QpKind, QpState, Transition};
 use ironband_hca::{Buffer, Id, verbs};
 
@@ -36,6 +36,7 @@ pub struct DatagramEndpoint<'m> {
     queues: Queues<'m>,
     owner: Id<ironband_cm::Client>,
     qkey: Qkey,
+    pkey: Pkey,
     /// For the longest datagram that the port can take.
     room_min: usize,
 }
@@ -87,6 +88,7 @@ impl<'m> Client<'m> {
             queues,
             owner: self.owner,
             qkey,
+            pkey: link.pkey,
             room_min: GRH_LEN + port.mtu_max.bytes(),
         })
     }
@@ -139,6 +141,7 @@ impl<'m> DatagramEndpoint<'m> {
         let offer = Offer::Datagrams {
             qpn: self.qpn(),
             qkey: self.qkey,
+            pkey: self.pkey,
         };
         let listen = Listen {
             service: ServiceId::udp(port),

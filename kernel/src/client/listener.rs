@@ -30,7 +30,8 @@ pub struct Request<'m> {
 }
 
 impl<'m> Client<'m> {
-    /// Listens on a port of RDMA-CM's TCP space, as `rdma_listen` does.
+    /// Listens on a port of RDMA-CM's TCP space, as `rdma_listen` does. A request for another
+    /// address than the node's, or in another partition, is told that nothing listens.
     ///
     /// # Errors
     /// The port is in use, or a pool is full.
@@ -40,7 +41,7 @@ impl<'m> Client<'m> {
         Ok(listener)
     }
 
-    /// Listens on a plain InfiniBand service id.
+    /// Listens on a plain InfiniBand service id, in every partition of both ports.
     ///
     /// # Errors
     /// The id is in use, or a pool is full.
@@ -80,9 +81,14 @@ impl<'m> Listener<'m> {
             };
             let (peer, private_data) = match IpHeader::parse(&data) {
                 _ if !self.by_ip => (None, data),
-                Some((header, rest)) => (Some(header.source), private_data(rest)),
-                // Not RDMA-CM's format: dropping it rejects it. The backlog bounds this loop.
-                None => continue,
+                Some((header, rest)) if scope.is_for_us(&path, header.destination) => {
+                    (Some(header.source), private_data(rest))
+                }
+                // The backlog bounds this loop.
+                _ => {
+                    cep.reject(RejectReason::INVALID_SERVICE_ID, &[]);
+                    continue;
+                }
             };
             return Ok(Request {
                 cep,
@@ -111,11 +117,15 @@ impl Request<'_> {
     }
 
     /// Refuses with the reason "consumer" and the first 148 bytes of `private_data`.
-    pub fn reject(mut self, private_data: &[u8]) {
-        if let Some(cep) = self.cep.handle.take() {
-            self.cep
-                .scope
-                .manage(|m| m.reject(cep, RejectReason::CONSUMER, private_data));
+    pub fn reject(self, private_data: &[u8]) {
+        self.cep.reject(RejectReason::CONSUMER, private_data);
+    }
+}
+
+impl Owned<'_, ironband_cm::Connection> {
+    fn reject(mut self, reason: RejectReason, private_data: &[u8]) {
+        if let Some(cep) = self.handle.take() {
+            self.scope.manage(|m| m.reject(cep, reason, private_data));
         }
     }
 }

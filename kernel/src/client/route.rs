@@ -50,6 +50,14 @@ impl Scope<'_> {
         })
     }
 
+    /// Whether a request along `path` for `destination` has come to the node's own interface.
+    pub(super) fn is_for_us(self, path: &Path, destination: IpAddr) -> bool {
+        let on_link = self.link().is_ok_and(|link| {
+            (link.port, link.pkey.partition()) == (path.port, path.pkey.partition())
+        });
+        on_link && self.stack.ipoib.borrow().addresses().owns(destination)
+    }
+
     fn source_for(self, destination: IpAddr) -> Result<IpAddr, Error> {
         let own = self.stack.ipoib.borrow().addresses();
         let source = match destination {

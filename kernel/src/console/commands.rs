@@ -36,24 +36,23 @@ impl<'m> Console<'_, 'm> {
                 outcome.map_err(Reason::new)?;
             }
             Command::Status { wait } => self.status(wait).await?,
-            Command::Neighbours => reports::neighbours(node, self.stack()?),
-            Command::Connections => reports::connections(node, self.stack()?),
-            Command::Counters { all } => reports::counters(node, all),
-            Command::Pools => reports::pools(node),
+            Command::Neighbours => reports::neighbours(node, self.stack()?).await,
+            Command::Connections => reports::connections(node, self.stack()?).await,
+            Command::Counters { all } => reports::counters(node, all).await,
+            Command::Pools => reports::pools(node).await,
             Command::Settings => {
                 write!(node, "{}", node.settings());
                 reports::settings_errors(node);
             }
-            Command::Link { up } => {
-                self.stack()?.ipoib.borrow_mut().set_enabled(up);
-                node.task().yield_now().await;
-            }
+            Command::Link { up } => self.stack()?.ipoib.borrow_mut().set_enabled(up),
             Command::Multicast { join, group } => self.multicast(join, group)?,
             Command::Sleep(time) => self.keyboard.watch(node.task().sleep(span(time))).await?,
             Command::Shutdown => self.ending = Some(Ending::PowerOff),
             Command::Reboot => self.ending = Some(Ending::Reboot),
             Command::Help(help) => write!(node, "{help}"),
         }
+        // The layers act on this command before the next one starts.
+        node.task().yield_now().await;
         Ok(())
     }
 

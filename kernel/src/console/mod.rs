@@ -24,6 +24,9 @@ use keyboard::{Interrupted, Keyboard};
 use reason::Reason;
 use script::Script;
 
+/// Bytes of input that one round handles.
+const INPUT_BUDGET: usize = 32;
+
 /// Runs for as long as the node does.
 pub(crate) async fn run(node: Node<'_>) {
     let screen = Screen {
@@ -121,6 +124,8 @@ impl Console<'_, '_> {
                 Input::Typed(entered) => {
                     self.screen.at_prompt.set(false);
                     self.obey(entered).await;
+                    // Pasted input must not keep the DPCs waiting.
+                    self.node.task().yield_now().await;
                 }
                 Input::ScriptDue => {
                     self.screen.hide_prompt();
@@ -140,9 +145,14 @@ impl Console<'_, '_> {
             if script.is_some_and(Script::is_due) {
                 return Some(Input::ScriptDue);
             }
-            core::iter::from_fn(|| self.keyboard.next())
-                .find_map(|byte| screen.edit(|editor, out| editor.feed(byte, out)))
-                .map(Input::Typed)
+            for _ in 0..INPUT_BUDGET {
+                let byte = self.keyboard.next()?;
+                if let Some(entered) = screen.edit(|editor, out| editor.feed(byte, out)) {
+                    return Some(Input::Typed(entered));
+                }
+            }
+            task.poll_again();
+            None
         };
         match script {
             Some(script) => task
@@ -166,8 +176,6 @@ impl Console<'_, '_> {
             Entered::NotAscii => Err(Reason::new("the line has characters that are not ASCII")),
         };
         self.print_outcome(&outcome);
-        // Pasted input must not keep the DPCs waiting.
-        self.node.task().yield_now().await;
     }
 
     async fn execute_all(&mut self, line: &str) -> Result<(), Reason> {

@@ -135,41 +135,76 @@ fn interface(node: Node<'_>, stack: &Stack<'_>) {
     }
 }
 
-/// Prints each item on a line, and returns how many there were.
-fn list(node: Node<'_>, items: impl Iterator<Item = impl Display>) -> usize {
-    items.inspect(|item| writeln!(node, "{item}")).count()
+/// Has `show` print item 0, 1 and so on until it finds none, and returns how many there were.
+///
+/// A full serial queue makes printing wait for the line, so the DPC gets a turn after each item.
+async fn list(node: Node<'_>, show: &dyn Fn(usize) -> Option<()>) -> usize {
+    let mut count = 0;
+    while show(count).is_some() {
+        count += 1;
+        node.task().yield_now().await;
+    }
+    count
 }
 
-pub(super) fn neighbours(node: Node<'_>, stack: &Stack<'_>) {
-    let count = list(node, stack.ipoib.borrow().neighbours());
+/// Item `index` of those that `all` passes to its argument.
+fn nth<T>(index: usize, all: impl FnOnce(&mut dyn FnMut(T))) -> Option<T> {
+    let (mut seen, mut found) = (0, None);
+    all(&mut |item| {
+        if seen == index {
+            found = Some(item);
+        }
+        seen += 1;
+    });
+    found
+}
+
+pub(super) async fn neighbours(node: Node<'_>, stack: &Stack<'_>) {
+    let show = |index| {
+        let neighbour = stack.ipoib.borrow().neighbours().nth(index);
+        neighbour.map(|neighbour| writeln!(node, "{neighbour}"))
+    };
+    let count = list(node, &show).await;
     writeln!(node, "neighbours: {count}");
 }
 
-pub(super) fn connections(node: Node<'_>, stack: &Stack<'_>) {
-    let mut infiniband = 0;
-    stack.management.borrow().connections(&mut |connection| {
-        writeln!(node, "{connection}");
-        infiniband += 1;
-    });
-    let tcp = list(node, stack.net.borrow().connections());
+pub(super) async fn connections(node: Node<'_>, stack: &Stack<'_>) {
+    let show = |index| {
+        let connection = nth(index, |each| stack.management.borrow().connections(each));
+        connection.map(|connection| writeln!(node, "{connection}"))
+    };
+    let infiniband = list(node, &show).await;
+    let show = |index| {
+        let connection = stack.net.borrow().connections().nth(index);
+        connection.map(|connection| writeln!(node, "{connection}"))
+    };
+    let tcp = list(node, &show).await;
     writeln!(node, "connections: {infiniband} InfiniBand, {tcp} TCP");
 }
 
-pub(super) fn counters(node: Node<'_>, all: bool) {
-    node.counters(|name, value| {
+pub(super) async fn counters(node: Node<'_>, all: bool) {
+    let show = |index| {
+        let (name, value) = nth(index, |each| {
+            node.counters(|name, value| each((name, value)))
+        })?;
         if all || value > 0 {
             writeln!(node, "{name:<40} {value}");
         }
-    });
+        Some(())
+    };
+    list(node, &show).await;
 }
 
-pub(super) fn pools(node: Node<'_>) {
+pub(super) async fn pools(node: Node<'_>) {
     writeln!(node, "{:<40} {:>8} {:>8}", "pool", "used", "capacity");
-    node.census(|pool| {
+    let show = |index| {
+        let pool = nth(index, |each| node.census(each))?;
         writeln!(
             node,
             "{:<40} {:>8} {:>8}",
             pool.name, pool.used, pool.capacity
-        )
-    });
+        );
+        Some(())
+    };
+    list(node, &show).await;
 }

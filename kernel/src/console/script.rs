@@ -19,14 +19,15 @@ pub(super) struct Script<'m> {
 
 impl<'m> Script<'m> {
     /// With a mistake in the settings, the commands might test the wrong network, and `then` would
-    /// take the message off the screen. So neither happens, and the verdict comes at once.
+    /// take the message off the screen. So neither happens, and the verdict comes at once. It
+    /// comes without `run` too, since the mistake may be what hid that setting.
     pub(super) fn new(node: Node<'m>) -> Option<Self> {
         let settings = node.settings();
-        let commands = settings.run.as_deref()?;
         if let Some(error) = node.settings_errors().iter().next() {
             writeln!(node, "{}", Verdict::not_run("settings", Reason::new(error)));
             return None;
         }
+        let commands = settings.run.as_deref()?;
         let deadline = node.now() + Duration::from_secs(settings.wait_s.into());
         Some(Self {
             node,

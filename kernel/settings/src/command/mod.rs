@@ -154,7 +154,7 @@ const SPECS: &[Spec] = &[
     Spec {
         name: "link",
         usage: " up|down",
-        about: "start or stop IP over InfiniBand",
+        about: "bring the port up, or take it down",
         read: |arguments| {
             Ok(Command::Link {
                 up: arguments.either("up", "down")?,
