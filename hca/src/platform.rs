@@ -32,7 +32,8 @@ pub struct InterruptMessage {
 /// # Safety
 /// A block from [`Self::allocate_dma`] is initialised (to anything), cache-coherent with the card,
 /// given out once, and valid for as long as the platform is borrowed and the card can reach it.
-/// A register write comes after all earlier writes to DMA memory.
+/// A register write comes after all earlier writes to DMA memory. An address from
+/// [`Self::register_address`] may be written for as long as the platform is borrowed.
 pub unsafe trait Platform {
     /// Reads an aligned dword of configuration space.
     fn config_read(&self, offset: u16) -> u32;
@@ -43,6 +44,11 @@ pub unsafe trait Platform {
     fn read32(&self, bar: Bar, offset: usize) -> u32;
     fn write32(&self, bar: Bar, offset: usize, value: u32);
     fn write64(&self, bar: Bar, offset: usize, value: u64);
+    /// Where a plain store, after a release fence, does all that [`Self::write32`] does. It saves a
+    /// call for each send.
+    fn register_address(&self, _bar: Bar, _offset: usize) -> Option<NonNull<u32>> {
+        None
+    }
 
     /// Maps `bar` from `offset` to its end for write combining. False if the machine cannot.
     fn enable_write_combining(&self, bar: Bar, offset: usize) -> bool;

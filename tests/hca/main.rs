@@ -3,6 +3,7 @@
 mod bring_up;
 mod datagram;
 mod faults;
+mod lane;
 mod lying_card;
 mod reliable;
 mod rig;

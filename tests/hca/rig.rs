@@ -134,6 +134,10 @@ impl Rig {
         assert!(self.bench.world().card(node.host.card()).is_quiet());
     }
 
+    pub fn counts(&self, node: Node) -> ironband_model::Counts {
+        self.bench.world().card(node.host.card()).counts()
+    }
+
     /// All that the card has been asked for, in upper case.
     pub fn trace(&self, node: Node) -> String {
         let lines = self.bench.world().card(node.host.card()).trace().lines();

@@ -247,8 +247,13 @@ impl<'m> Buffer<'m> {
     }
 
     /// For drivers: the card has scattered `len` bytes over the segments' room.
-    #[inline]
+    #[inline(always)]
     pub fn set_total_len(&mut self, mut len: u32) {
+        let room = self.0.capacity - self.0.start.get();
+        if !self.is_chained() {
+            return self.0.len.set(len.min(room));
+        }
+        core::hint::cold_path();
         for segment in self.descriptors() {
             let share = len.min(segment.capacity - segment.start.get());
             segment.len.set(share);
@@ -346,7 +351,7 @@ impl<'m> BufferQueue<'m> {
         self.len += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self) -> Option<Buffer<'m>> {
         let (first, last) = self.ends?;
         self.ends = first.link.get().map(|next| (next, last));
@@ -355,36 +360,42 @@ impl<'m> BufferQueue<'m> {
     }
 
     /// Moves all of `other` to the back.
-    pub fn append(&mut self, other: &mut Self) {
-        self.append_while(other, |_| true);
-    }
-
-    /// Moves buffers from the front of `other` to the back, up to the first that `accept` refuses.
     #[inline(always)]
-    pub(crate) fn append_while(
-        &mut self,
-        other: &mut Self,
-        mut accept: impl FnMut(&Buffer<'m>) -> bool,
-    ) {
-        let Some((first, other_last)) = other.ends else {
+    pub fn append(&mut self, other: &mut Self) {
+        let Some((first, last)) = other.ends.take() else {
             return;
         };
-        let (mut last, mut rest, mut count) = (None, Some(first), 0);
-        while let Some(next) = rest.filter(|&next| accept(&ManuallyDrop::new(Buffer(next)))) {
-            (last, rest, count) = (Some(next), next.link.get(), count + 1);
-        }
-        let Some(last) = last else { return };
-        last.link.set(None);
-        other.ends = rest.map(|rest| (rest, other_last));
-        other.len -= count;
         let head = self.ends.map_or(first, |(head, tail)| {
             tail.link.set(Some(first));
             head
         });
         self.ends = Some((head, last));
-        self.len += count;
+        self.len += core::mem::take(&mut other.len);
     }
 
+    /// False if there is no buffer, or `accept` refuses the first.
+    #[inline(always)]
+    pub(crate) fn first_is(&self, accept: impl FnOnce(&Buffer<'m>) -> bool) -> bool {
+        match self.ends {
+            Some((first, _)) => accept(&ManuallyDrop::new(Buffer(first))),
+            None => false,
+        }
+    }
+
+    /// Shows `accept` each buffer from the front on. False as soon as it refuses one.
+    #[inline(always)]
+    pub(crate) fn all(&self, mut accept: impl FnMut(&Buffer<'m>) -> bool) -> bool {
+        let mut next = self.ends.map(|(first, _)| first);
+        while let Some(descriptor) = next {
+            if !accept(&ManuallyDrop::new(Buffer(descriptor))) {
+                return false;
+            }
+            next = descriptor.link.get();
+        }
+        true
+    }
+
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -21,36 +21,41 @@ pub struct Usage {
 
 /// An index and a generation, for an object of kind `K`. Kept by timers, events and deferred work;
 /// once the object is gone it matches nothing, even after the slot is reused.
+#[repr(C, packed(4))]
 pub struct Id<K> {
-    index: u32,
-    generation: u32,
+    /// The generation above the index, so that an id moves in one piece.
+    bits: u64,
     kind: PhantomData<fn() -> K>,
 }
 
 impl<K> Id<K> {
+    #[inline(always)]
     pub const fn new(index: u32, generation: u32) -> Self {
-        Self {
-            index,
-            generation,
-            kind: PhantomData,
-        }
+        Self::from_bits((generation as u64) << 32 | index as u64)
     }
 
+    #[inline(always)]
     pub const fn index(self) -> usize {
-        self.index as usize
+        self.bits as u32 as usize
     }
 
+    #[inline(always)]
     pub const fn generation(self) -> u32 {
-        self.generation
+        (self.bits >> 32) as u32
     }
 
     /// As a context token, to hand to a lower layer.
+    #[inline(always)]
     pub const fn to_bits(self) -> u64 {
-        (self.generation as u64) << 32 | self.index as u64
+        self.bits
     }
 
+    #[inline(always)]
     pub const fn from_bits(bits: u64) -> Self {
-        Self::new(bits as u32, (bits >> 32) as u32)
+        Self {
+            bits,
+            kind: PhantomData,
+        }
     }
 }
 
@@ -78,7 +83,7 @@ impl<K> Hash for Id<K> {
 
 impl<K> fmt::Debug for Id<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "#{}.{}", self.index, self.generation)
+        write!(f, "#{}.{}", self.index(), self.generation())
     }
 }
 
@@ -165,14 +170,14 @@ impl<'m, T, K> Pool<'m, T, K> {
         let slot = self.slots.get(id.index())?;
         slot.value
             .as_ref()
-            .filter(|_| slot.generation == id.generation)
+            .filter(|_| slot.generation == id.generation())
     }
 
     pub fn get_mut(&mut self, id: Id<K>) -> Option<&mut T> {
         let slot = self.slots.get_mut(id.index())?;
         slot.value
             .as_mut()
-            .filter(|_| slot.generation == id.generation)
+            .filter(|_| slot.generation == id.generation())
     }
 
     /// Takes the object out; every copy of `id` is stale from now on.
@@ -180,15 +185,15 @@ impl<'m, T, K> Pool<'m, T, K> {
         let slot = self
             .slots
             .get_mut(id.index())
-            .filter(|s| s.generation == id.generation)?;
+            .filter(|s| s.generation == id.generation())?;
         let value = slot.value.take()?;
         slot.generation = slot.generation.wrapping_add(1);
         if self.used == self.slots.len() {
-            self.first_free = id.index;
+            self.first_free = id.index() as u32;
         } else {
-            self.slots[self.last_free as usize].next_free = id.index;
+            self.slots[self.last_free as usize].next_free = id.index() as u32;
         }
-        self.last_free = id.index;
+        self.last_free = id.index() as u32;
         self.used -= 1;
         Some(value)
     }

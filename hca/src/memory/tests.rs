@@ -196,11 +196,10 @@ fn buffers_return_to_their_pool_once_however_they_are_chained_and_queued() {
             }
             (4, _) => assert_eq!(queue.pop().as_ref().map(describe), model.pop_front()),
             (5, _) => {
-                let mut left = random.below(4) as usize;
-                model.extend(other_model.drain(..left.min(other_model.len())));
-                queue.append_while(other, |_| {
-                    left.checked_sub(1).map(|less| left = less).is_some()
-                });
+                let mut listed = other_model.iter();
+                assert!(other.all(|buffer| listed.next() == Some(&describe(buffer))));
+                model.append(other_model);
+                queue.append(other);
             }
             (_, kept) => {
                 let taken = pool

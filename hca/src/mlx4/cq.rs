@@ -1,5 +1,7 @@
 //! Completion queues: making, arming and freeing them. `poll` reads them.
 
+use core::cell::Cell;
+
 use zerocopy::FromZeros;
 
 use super::dma::{InboundRing, Record};
@@ -13,11 +15,17 @@ use super::pages::Run;
 use crate::Id;
 use crate::verbs::{Cq, Error, Event, Tag};
 
-pub struct CompletionQueue<'m> {
+/// The consumer's end of a CQ. Copies name the same queue.
+#[derive(Clone, Copy)]
+pub struct Reader<'m> {
     pub ring: InboundRing<'m>,
     /// The running index of the next entry to read.
-    pub consumed: u32,
+    pub consumed: &'m Cell<u32>,
     record: Record<'m>,
+}
+
+pub struct CompletionQueue<'m> {
+    pub reader: Reader<'m>,
     /// Its owner wants an event. The doorbell has been rung, or will be once the card has the CQ.
     armed: bool,
     /// Counts events from 1. The card ignores a request to arm that has an old count.
@@ -26,11 +34,11 @@ pub struct CompletionQueue<'m> {
     pub life: Life,
 }
 
-impl CompletionQueue<'_> {
+impl Reader<'_> {
     /// Gives the card back the entries before `index`.
     #[inline(always)]
-    pub fn release_to(&mut self, index: u32) {
-        self.consumed = index;
+    pub fn release_to(&self, index: u32) {
+        self.consumed.set(index);
         owner::release(|| self.record.put32(0, index & INDEX_MASK));
     }
 }
@@ -48,10 +56,14 @@ impl Driver<'_> {
         let run = self.pages.take(shape.bytes())?;
         let record = self.records.cq(id);
         record.fill(0);
+        let consumed = &self.cq_cursors[id.index()];
+        consumed.set(0);
         self.cqs.insert(CompletionQueue {
-            ring: InboundRing::new(run.memory, shape.entries),
-            consumed: 0,
-            record: record.record(),
+            reader: Reader {
+                ring: InboundRing::new(run.memory, shape.entries),
+                consumed,
+                record: record.record(),
+            },
             armed: false,
             sequence: 1,
             run,
@@ -64,7 +76,7 @@ impl Driver<'_> {
     pub fn cq_context(&self, id: Id<Cq>) -> Option<CqContext> {
         let cq = self.cqs.get(id)?;
         let mut context = CqContext::new_zeroed();
-        context.log_entries = cq.ring.entries().ilog2() as u8;
+        context.log_entries = cq.reader.ring.entries().ilog2() as u8;
         context.uar = UAR.into();
         context.eq = self.numbers.eq as u8;
         context.pages = self.pages.locate(&cq.run);
@@ -119,10 +131,10 @@ impl Driver<'_> {
             .filter(|cq| cq.armed && cq.life.stage == Stage::Live)
         {
             self.doorbells.arm_cq(
-                cq.record,
+                cq.reader.record,
                 self.number(Object::Cq(id)),
                 cq.sequence,
-                cq.consumed,
+                cq.reader.consumed.get(),
             );
         }
     }

@@ -110,6 +110,8 @@ pub type Record<'m> = Entry<'m, 8>;
 pub struct Ring<'m, const MIN: usize> {
     base: NonNull<u8>,
     index_mask: u32,
+    /// Multiplying by it moves the bit above the mask to the top.
+    lap_factor: u32,
     stride: u32,
     memory: PhantomData<&'m ()>,
 }
@@ -124,6 +126,7 @@ impl<'m, const MIN: usize> Ring<'m, MIN> {
         Self {
             base,
             index_mask: entries - 1,
+            lap_factor: (1 << 31) / entries,
             stride,
             memory: PhantomData,
         }
@@ -139,10 +142,26 @@ impl<'m, const MIN: usize> Ring<'m, MIN> {
         self.stride as usize
     }
 
+    /// The top bit is set if a running index is on an odd lap. The others mean nothing.
+    #[inline(always)]
+    pub fn lap(self, index: u32) -> u32 {
+        index.wrapping_mul(self.lap_factor)
+    }
+
     /// Where a running index falls in the ring.
     #[inline(always)]
     pub fn position(self, index: u32) -> usize {
         (index & self.index_mask) as usize
+    }
+
+    #[inline(always)]
+    pub fn following(self, index: u32) -> Following<'m, MIN> {
+        // SAFETY: `new` checked that the ring has this many bytes.
+        let end = unsafe { self.base.add(self.entries() as usize * self.stride()) };
+        Following {
+            next: self.entry(index),
+            end,
+        }
     }
 
     #[inline(always)]
@@ -154,6 +173,27 @@ impl<'m, const MIN: usize> Ring<'m, MIN> {
             len: self.stride(),
             memory: PhantomData,
         }
+    }
+}
+
+/// The entries from one to the ring's end.
+pub struct Following<'m, const MIN: usize> {
+    next: Entry<'m, MIN>,
+    end: NonNull<u8>,
+}
+
+impl<'m, const MIN: usize> Iterator for Following<'m, MIN> {
+    type Item = Entry<'m, MIN>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let entry = self.next;
+        if entry.start == self.end {
+            return None;
+        }
+        // SAFETY: that is the next entry, or the ring's end.
+        self.next.start = unsafe { entry.start.add(entry.len) };
+        Some(entry)
     }
 }
 
@@ -191,6 +231,17 @@ impl<const MIN: usize> Entry<'_, MIN> {
     pub fn put64(self, offset: usize, value: u64) {
         // SAFETY: as for `put32`.
         unsafe { self.at(offset, 8, 8).cast().write_volatile(value.to_be()) }
+    }
+
+    /// Writes the first word of each 64-byte chunk but the first.
+    #[inline(always)]
+    pub fn put32_in_later_chunks(self, value: u32) {
+        let mut offset = self.len;
+        while offset > CHUNK {
+            offset -= CHUNK;
+            // SAFETY: `len` is a power of two, so the offset starts a chunk of the entry.
+            unsafe { self.start.add(offset).cast().write_volatile(value.to_be()) }
+        }
     }
 
     #[inline(always)]
@@ -272,7 +323,36 @@ impl<'m> InboundRing<'m> {
         // SAFETY: the last byte is within the entry.
         let last = unsafe { start.add(ENTRY_BYTES - 1).read_volatile() };
         // SAFETY: the card has handed the entry over, and any bytes at any address are a `T`.
-        super::owner::acquire(last, index, self.entries()).then(|| unsafe { start.cast().as_ref() })
+        super::owner::acquire(last, self.0.lap(index)).then(|| unsafe { start.cast().as_ref() })
+    }
+
+    /// Shows `take` each written entry from `index` on, with one of `companions`, until it says
+    /// false, the last byte is not `kind`, or the ring ends. Gives how many it took.
+    #[inline(always)]
+    pub fn take_while<T: FromBytes + Immutable + Unaligned, C>(
+        &self,
+        index: u32,
+        kind: u8,
+        companions: &mut [C],
+        mut take: impl FnMut(&T, &mut C) -> bool,
+    ) -> usize {
+        const { assert!(size_of::<T>() == ENTRY_BYTES) };
+        let (first, lap) = (self.start(index), self.0.lap(index));
+        let count = companions
+            .len()
+            .min(self.entries() as usize - self.0.position(index));
+        for (taken, companion) in companions[..count].iter_mut().enumerate() {
+            // SAFETY: `count` keeps the entry within the ring. The rest is as for `get`.
+            let taken_too = unsafe {
+                let start = first.add(taken * ENTRY_BYTES);
+                super::owner::acquire_exactly(start.add(ENTRY_BYTES - 1).read_volatile(), lap, kind)
+                    && take(start.cast().as_ref(), companion)
+            };
+            if !taken_too {
+                return taken;
+            }
+        }
+        count
     }
 
     /// Moves an entry that software holds over a later one, which keeps its owner bit.

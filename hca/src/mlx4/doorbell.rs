@@ -1,5 +1,8 @@
 //! The doorbells in BAR 2, and BlueFlame. All are posted writes.
 
+use core::cell::Cell;
+use core::ptr::NonNull;
+
 use super::dma::{Entry, PAGE, Record, write_barrier};
 use super::layout::entry::wqe::CHUNK;
 use super::pci::DOORBELLS;
@@ -12,50 +15,77 @@ const ARM_CQ: usize = UAR as usize * PAGE + 0x20;
 /// The card takes the low 24 bits of a consumer index.
 pub const INDEX_MASK: u32 = 0x00ff_ffff;
 
+/// What rings for one QP's sends.
+#[derive(Clone, Copy)]
+pub struct SendBell {
+    /// If the machine lets it be written directly.
+    register: Option<NonNull<u32>>,
+    value: u32,
+}
+
 pub struct Doorbells<'m> {
     platform: &'m dyn Platform,
     /// The half of the BlueFlame register to use next.
-    blueflame: usize,
+    blueflame: Cell<usize>,
     /// The size of a half, which is also the longest WQE that fits; 0 without BlueFlame.
-    blueflame_bytes: usize,
+    blueflame_bytes: Cell<usize>,
 }
 
 impl<'m> Doorbells<'m> {
     pub fn new(platform: &'m dyn Platform) -> Self {
         Self {
             platform,
-            blueflame: 0,
-            blueflame_bytes: 0,
+            blueflame: Cell::new(0),
+            blueflame_bytes: Cell::new(0),
         }
     }
 
     /// Uses BlueFlame if the card and the machine allow. Its pages follow the `uar_bytes` of
     /// doorbell pages, one for each.
-    pub fn find_blueflame(&mut self, uar_bytes: usize, register_bytes: Option<u32>) {
-        self.blueflame = uar_bytes + usize::from(UAR) * PAGE;
-        let mapped = self.platform.bar_len(DOORBELLS) >= self.blueflame + PAGE;
-        self.blueflame_bytes = register_bytes
+    pub fn find_blueflame(&self, uar_bytes: usize, register_bytes: Option<u32>) {
+        self.blueflame.set(uar_bytes + usize::from(UAR) * PAGE);
+        let mapped = self.platform.bar_len(DOORBELLS) >= self.blueflame.get() + PAGE;
+        let half = register_bytes
             .map(|bytes| bytes as usize)
             .filter(|bytes| mapped && (2 * CHUNK..=PAGE).contains(bytes))
             .filter(|_| self.platform.enable_write_combining(DOORBELLS, uar_bytes))
             .map_or(0, |bytes| bytes / 2);
+        self.blueflame_bytes.set(half);
+    }
+
+    pub fn send_bell(&self, qpn: u32) -> SendBell {
+        SendBell {
+            register: self.platform.register_address(DOORBELLS, SEND),
+            value: (qpn << 8).to_be(),
+        }
     }
 
     #[inline(always)]
-    pub fn ring_send(&self, qpn: u32) {
-        self.platform.write32(DOORBELLS, SEND, (qpn << 8).to_be());
+    pub fn ring_send(&self, SendBell { register, value }: SendBell) {
+        write_barrier();
+        match register {
+            // SAFETY: the platform gave this address for the register.
+            Some(register) => unsafe { register.write_volatile(value) },
+            None => self.ring_send_indirectly(value),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ring_send_indirectly(&self, value: u32) {
+        self.platform.write32(DOORBELLS, SEND, value);
     }
 
     #[inline(always)]
     pub fn fits_blueflame(&self, wqe_bytes: usize) -> bool {
-        wqe_bytes <= self.blueflame_bytes
+        wqe_bytes <= self.blueflame_bytes.get()
     }
 
     /// Hands the card a whole WQE, which saves it from fetching it.
     #[inline(always)]
-    pub fn push_blueflame(&mut self, wqe: Entry<'_, CHUNK>, wqe_bytes: usize) {
-        let half = self.blueflame;
-        self.blueflame ^= self.blueflame_bytes;
+    pub fn push_blueflame(&self, wqe: Entry<'_, CHUNK>, wqe_bytes: usize) {
+        let half = self.blueflame.get();
+        self.blueflame.set(half ^ self.blueflame_bytes.get());
         wqe.with_chunks(wqe_bytes.div_ceil(CHUNK), |chunks| {
             self.platform.write_combined(DOORBELLS, half, chunks);
         });

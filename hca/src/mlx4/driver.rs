@@ -1,6 +1,8 @@
 //! The state that the verbs, the DPC and the driver's task share. Other modules add its methods,
 //! by subject.
 
+use core::cell::Cell;
+
 use super::Limits;
 use super::address::{AddressHandle, Domain};
 use super::cq::CompletionQueue;
@@ -14,7 +16,7 @@ use super::mr::MemoryRegion;
 use super::multicast::Groups;
 use super::pages::Pages;
 use super::port::Ports;
-use super::qp::QueuePair;
+use super::qp::{Cursors, QueuePair};
 use super::srq::SharedQueue;
 use crate::verbs::{Ah, Cq, DeviceInfo, DeviceState, Error, Event, Fault, Mr, Pd, Qp, Srq};
 use crate::{Arena, BufferQueue, Fifo, Id, OutOfMemory, Platform, Pool, Random, Schedule, Usage};
@@ -125,7 +127,10 @@ pub struct Driver<'m> {
     pub counters: Counters,
     pub random: Random,
 
-    pub doorbells: Doorbells<'m>,
+    pub doorbells: &'m Doorbells<'m>,
+    /// One for each place in `qps`, and in `cqs`.
+    pub qp_cursors: &'m [Cursors<'m>],
+    pub cq_cursors: &'m [Cell<u32>],
     pub records: Records<'m>,
     pub pages: Pages<'m>,
     pub mtt: Option<Region<'m>>,
@@ -159,6 +164,7 @@ impl<'m> Driver<'m> {
         let queue_bytes = limits.queue_bytes.saturating_add(EventQueue::bytes(limits));
         // An object is in the queue at most once, but a region may be freed while it is.
         let jobs = limits.qps + limits.cqs + limits.srqs + 2 * limits.mrs;
+        let records = Records::new(platform, limits)?;
         Ok(Self {
             alarm,
             limits: *limits,
@@ -183,8 +189,12 @@ impl<'m> Driver<'m> {
             jobs: Fifo::new(arena, "driver jobs", jobs)?,
             events: Fifo::new(arena, "driver events", EVENTS_MAX)?,
             quarantine: BufferQueue::new(),
-            doorbells: Doorbells::new(platform),
-            records: Records::new(platform, limits)?,
+            doorbells: arena.place("doorbells", Doorbells::new(platform))?,
+            qp_cursors: arena.slice("queue pairs", limits.qps, |_| {
+                Cursors::new(records.scratch())
+            })?,
+            cq_cursors: arena.slice("completion queues", limits.cqs, |_| Cell::new(0))?,
+            records,
             pages: Pages::new(arena, platform, queue_bytes)?,
             mtt: None,
             eq: None,
@@ -242,7 +252,8 @@ impl<'m> Driver<'m> {
     pub fn abandon(&mut self) {
         let quarantine = &mut self.quarantine;
         self.qps
-            .drain(|mut qp| quarantine.append(&mut qp.receives.held));
+            .drain(|qp| quarantine.append(&mut qp.receives.at.rewind(self.records.scratch())));
+        self.qp_cursors.iter().for_each(Cursors::revoke);
         self.mrs.drain(|region| quarantine.push(region.buffer));
         self.cqs.drain(drop);
         self.srqs.drain(drop);

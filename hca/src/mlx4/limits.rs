@@ -86,9 +86,13 @@ impl Shape {
         }
     }
 
-    /// A CQ holds one entry fewer than its size.
+    /// A CQ holds one entry fewer than its size. The card reads its record once a lap, so a small
+    /// one takes more of the page that it has anyway.
     pub fn completions(entries: u32) -> Self {
-        Self::new(entries.max(1), 1, ENTRY_BYTES)
+        let roomy = entries
+            .saturating_mul(2)
+            .min((PAGE / ENTRY_BYTES) as u32 - 1);
+        Self::new(entries.max(roomy).max(1), 1, ENTRY_BYTES)
     }
 
     /// The list always keeps one WQE back, and each starts with a link segment.

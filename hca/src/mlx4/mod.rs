@@ -13,6 +13,7 @@ mod doorbell;
 mod driver;
 mod eq;
 mod icm;
+mod lane;
 mod layout;
 mod lifecycle;
 mod limits;
@@ -27,6 +28,7 @@ mod port;
 mod qp;
 mod receive;
 mod send;
+mod send_queue;
 mod special;
 mod srq;
 mod startup;
@@ -38,6 +40,7 @@ mod verbs;
 
 use core::cell::{Cell, RefCell, RefMut};
 
+pub(crate) use lane::Lane;
 pub use limits::Limits;
 pub use pci::identify;
 

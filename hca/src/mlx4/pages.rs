@@ -8,6 +8,7 @@ use core::cell::Cell;
 use super::dma::{PAGE, Region};
 use super::layout::context::RingPages;
 use super::layout::entry::wqe::CHUNK;
+use crate::verbs::Payload;
 use crate::{Arena, Buffer, OutOfMemory, Platform, PoolFull, Usage};
 
 const NAME: &str = "queue pages";
@@ -31,6 +32,22 @@ impl<'m> Slot<'m> {
     pub fn hold(&self, buffer: Buffer<'m>) {
         // Forgetting the old `None` saves looking at it.
         core::mem::forget(self.buffer.replace(Some(buffer)));
+    }
+
+    /// Takes the payload's buffer, if it has one.
+    #[inline(always)]
+    pub fn hold_from(&self, payload: &mut Payload<'_, 'm>) {
+        if let Payload::Buffer(_) = payload
+            && let Payload::Buffer(buffer) = core::mem::take(payload)
+        {
+            self.hold(buffer);
+        }
+    }
+
+    #[inline(always)]
+    pub fn note(&self, id: u64, report: bool) {
+        self.id.set(id);
+        self.report.set(report);
     }
 }
 

@@ -22,7 +22,7 @@ impl<'m> Driver<'m> {
             .get_mut(id)
             .filter(|cq| !cq.life.closing)
             .ok_or(Error::Stale)?;
-        let (ring, mut index) = (cq.ring, cq.consumed);
+        let (ring, mut index) = (cq.reader.ring, cq.reader.consumed.get());
         let Some(mut cqe) = ring.get::<Cqe>(index) else {
             return Ok(());
         };
@@ -73,7 +73,7 @@ impl<'m> Driver<'m> {
                 }
             }
         }
-        cq.release_to(index);
+        cq.reader.release_to(index);
         Ok(())
     }
 
@@ -84,7 +84,7 @@ impl<'m> Driver<'m> {
             return;
         };
         let Numbers { qp_mask, .. } = self.numbers;
-        let (mut ring, first) = (cq.ring, cq.consumed);
+        let (mut ring, first) = (cq.reader.ring, cq.reader.consumed.get());
         let waiting =
             (0..ring.entries()).take_while(|&at| ring.get::<Cqe>(first.wrapping_add(at)).is_some());
         let mut removed = 0;
@@ -106,7 +106,7 @@ impl<'m> Driver<'m> {
                 ring.move_entry(index, index.wrapping_add(removed));
             }
         }
-        cq.release_to(first.wrapping_add(removed));
+        cq.reader.release_to(first.wrapping_add(removed));
     }
 }
 
@@ -133,14 +133,13 @@ fn complete<'m>(
     cqe: &Cqe,
     deliver: impl FnOnce(u64, Done, Option<Buffer<'m>>),
 ) {
-    const SENT: u8 = Cqe::IS_SEND | opcode::SEND;
     let kind = cqe.control.kind();
     if cqe.control.is_send() {
         let Some(slot) = qp.sends.retire(cqe.wqe_index.get()) else {
             return counters.unexpected_completions += 1;
         };
         let buffer = slot.buffer.take();
-        if kind == SENT && slot.report.get() {
+        if kind == Cqe::SENT && slot.report.get() {
             return deliver(slot.id.get(), Done::Sent, buffer);
         }
         let done = other_send(qp, counters, cqe);
@@ -151,7 +150,7 @@ fn complete<'m>(
     }
 
     let buffer = match qp.srq {
-        None => qp.receives.held.pop(),
+        None => qp.receives.at.retire(),
         Some(srq) => srqs
             .get_mut(srq)
             .and_then(|srq| srq.retire(cqe.wqe_index.get())),

@@ -3,15 +3,16 @@
 
 use heapless::Deque;
 
-use super::dma::Ring;
+use super::dma::{Record, Ring};
 use super::driver::{Driver, check_limit};
 use super::icm::Numbers;
 use super::layout::entry::wqe::SEGMENT;
 use super::lifecycle::{Job, Object};
 use super::limits::Shape;
 use super::pages::Run;
-use super::receive::OwnQueue;
-use super::send::{PayloadRules, SendQueue};
+use super::receive::{OwnQueue, ReceiveCursor};
+use super::send::PayloadRules;
+use super::send_queue::{SendCursor, SendQueue};
 use super::special::Identity;
 use crate::ib::Qpn;
 use crate::verbs::{
@@ -25,6 +26,28 @@ const QUEUED_TRANSITIONS_MAX: usize = 5;
 /// Only a QPN's low bits index the card's table, and the rest go on the wire as given. Varying them
 /// keeps a peer from taking a new connection for one that it still remembers. Linux keeps bit 23.
 const VARIED_QPN_BITS: u32 = 0x007f_ffff;
+
+/// What changes as a QP's queues are used. It belongs to the QP's place in the pool, and outlasts
+/// the QP, so that a lane can keep a reference to it.
+pub struct Cursors<'m> {
+    sends: SendCursor,
+    receives: ReceiveCursor<'m>,
+}
+
+impl<'m> Cursors<'m> {
+    pub fn new(record: Record<'m>) -> Self {
+        Self {
+            sends: SendCursor::default(),
+            receives: ReceiveCursor::new(record),
+        }
+    }
+
+    /// Takes the queues back from every lane.
+    pub fn revoke(&self) {
+        self.sends.generation.update(|count| count + 1);
+        self.receives.generation.update(|count| count + 1);
+    }
+}
 
 pub struct QueuePair<'m> {
     pub sends: SendQueue<'m>,
@@ -69,10 +92,10 @@ impl QueuePair<'_> {
                 .iter()
                 .any(|&next| next == Transition::Reset);
         self.sends.set_open(self.was_ready_to_send && !reset_ahead);
-        self.receives.limit = match self.spec.receive {
+        self.receives.at.limit.set(match self.spec.receive {
             ReceiveSide::Own { depth, .. } if !reset_ahead => depth,
             _ => 0,
-        };
+        });
     }
 
     /// Its place in the card's block of special QPs.
@@ -149,6 +172,7 @@ impl<'m> Driver<'m> {
         let rules = PayloadRules {
             lkey: self.abilities.lkey,
             segments: spec.send_segments.max(1),
+            atomics: self.abilities.atomics,
             inline_len: if QueuePair::special_index(spec).is_some() {
                 0
             } else {
@@ -164,14 +188,21 @@ impl<'m> Driver<'m> {
         let send_memory = run.memory.part(send_offset, shapes.sends.bytes());
         let send_ring = Ring::new(send_memory, shapes.sends.entries, shapes.sends.stride);
         let receive_memory = run.memory.part(receive_offset, receives.bytes());
+        let at = &self.qp_cursors[id.index()];
         let mut qp = QueuePair {
-            sends: SendQueue::new(send_ring, run.slots, spec.send_depth, number, rules),
+            sends: SendQueue::new(
+                send_ring,
+                run.slots,
+                &at.sends,
+                self.doorbells,
+                spec.send_depth,
+                number,
+                rules,
+            ),
             receives: OwnQueue {
                 ring: Ring::new(receive_memory, receives.entries, receives.stride),
-                held: BufferQueue::new(),
-                posted: 0,
-                limit: 0,
-                record: self.records.scratch(),
+                at: &at.receives,
+                lkey: rules.lkey,
             },
             srq: match spec.receive {
                 ReceiveSide::Shared(srq) => Some(srq),
@@ -226,6 +257,7 @@ impl<'m> Driver<'m> {
         if let Ok(qp) = self.open_qp(id) {
             qp.closing = true;
             qp.transitions.clear();
+            self.qp_cursors[id.index()].revoke();
             self.leave_all_groups(id);
             self.schedule_qp(id);
         }
@@ -261,7 +293,7 @@ impl<'m> Driver<'m> {
     ) -> Result<(), Error> {
         let lkey = self.abilities.lkey;
         match queue {
-            ReceiveQueue::Qp(id) => self.open_qp(id)?.receives.post(lkey, buffers),
+            ReceiveQueue::Qp(id) => self.open_qp(id)?.receives.post(buffers),
             ReceiveQueue::Shared(id) => self.open_srq(id)?.post(lkey, buffers),
         }
     }
@@ -269,7 +301,7 @@ impl<'m> Driver<'m> {
     #[inline]
     pub fn receive_room(&mut self, queue: ReceiveQueue) -> Result<u32, Error> {
         Ok(match queue {
-            ReceiveQueue::Qp(id) => self.open_qp(id)?.receives.room(),
+            ReceiveQueue::Qp(id) => self.open_qp(id)?.receives.at.room(),
             ReceiveQueue::Shared(id) => self.open_srq(id)?.room,
         })
     }

@@ -40,6 +40,7 @@ struct Sender<'a> {
     rules: PayloadRules,
 }
 
+#[inline(never)]
 pub fn post<'m>(
     driver: &mut Driver<'m>,
     id: Id<Qp>,
@@ -57,24 +58,23 @@ pub fn post<'m>(
         identity: &mut qp.identity,
         rules: qp.sends.rules,
     };
-    qp.sends
-        .post(&mut driver.doorbells, requests, |wqe, request| {
-            let Operation::Datagram {
-                ah,
-                qpn,
-                qkey,
-                pkey_index,
-            } = request.operation
-            else {
-                return Err(WRONG_OPERATION);
-            };
-            let vector = &driver.ahs.get(ah).ok_or(Error::Stale)?.vector;
-            if vector.port != port_number {
-                return Err(Error::Invalid("address handle: it is for another port"));
-            }
-            let transport = sender.transport_headers(qpn, qkey, pkey_index, request.flags)?;
-            sender.draft(wqe, vector, &transport, &request.payload)
-        })
+    qp.sends.post(requests, 0, |wqe, request| {
+        let Operation::Datagram {
+            ah,
+            qpn,
+            qkey,
+            pkey_index,
+        } = request.operation
+        else {
+            return Err(WRONG_OPERATION);
+        };
+        let vector = &driver.ahs.get(ah).ok_or(Error::Stale)?.vector;
+        if vector.port != port_number {
+            return Err(Error::Invalid("address handle: it is for another port"));
+        }
+        let transport = sender.transport_headers(qpn, qkey, pkey_index, request.flags)?;
+        sender.draft(wqe, vector, &transport, &request.payload)
+    })
 }
 
 impl Sender<'_> {

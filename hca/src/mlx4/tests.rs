@@ -6,11 +6,12 @@ use super::Limits;
 use super::dma::{InboundRing, PAGE, Region, Ring};
 use super::doorbell::Doorbells;
 use super::layout::entry::Cqe;
-use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP, opcode};
+use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP};
 use super::limits::Shape;
 use super::pages::Pages;
-use super::receive::OwnQueue;
-use super::send::{Draft, PayloadRules, SendQueue, put_inline};
+use super::receive::{OwnQueue, ReceiveCursor};
+use super::send::{PayloadRules, put_inline};
+use super::send_queue::{SendCursor, SendQueue};
 use crate::testing::{NoCard, STEPS, memory};
 use crate::verbs::{Error, Operation, Payload, QpKind, Send, SendFlags};
 use crate::{Arena, BufferPool, BufferQueue, Random};
@@ -102,10 +103,11 @@ fn a_send_queue_stamps_ahead_signals_in_time_and_alternates_blueflame_halves() {
             lkey: 0,
             segments: 1,
             inline_len: 64,
+            atomics: false,
         },
     );
-    let mut queue = SendQueue::new(ring, run.slots, DEPTH, 0xabcdef, rules);
-    let mut doorbells = Doorbells::new(&platform);
+    let (cursor, doorbells) = (SendCursor::default(), Doorbells::new(&platform));
+    let queue = SendQueue::new(ring, run.slots, &cursor, &doorbells, DEPTH, 0xabcdef, rules);
     doorbells.find_blueflame(4 << 20, Some(512));
     queue.prepare();
     queue.set_open(true);
@@ -117,15 +119,7 @@ fn a_send_queue_stamps_ahead_signals_in_time_and_alternates_blueflame_halves() {
             payload: Payload::Inline(&[7; 60]),
             flags: SendFlags::NONE,
         };
-        let draft = |wqe, _: &Send<'_, '_>| {
-            Ok(Draft {
-                opcode: opcode::SEND,
-                end: put_inline(wqe, SEGMENT, &[7; 60]),
-                flags: 0,
-                immediate: 0,
-            })
-        };
-        queue.post(&mut doorbells, &mut [request], draft).unwrap();
+        queue.post_reliable(&mut [request]).unwrap();
 
         let wqe = ring.entry(index);
         assert_eq!(
@@ -150,14 +144,15 @@ fn a_send_queue_stamps_ahead_signals_in_time_and_alternates_blueflame_halves() {
 #[test]
 fn a_receive_list_has_an_end_mark_only_if_it_is_short() {
     let (mut memory, platform) = (memory(), NoCard::default());
-    let pool = BufferPool::new(&mut Arena::new(&mut memory), &platform, "buffers", 4, 100).unwrap();
+    let mut arena = Arena::new(&mut memory);
+    let pool = BufferPool::new(&mut arena, &platform, "buffers", 4, 100).unwrap();
     let (ring, record) = (page(&platform), page(&platform).record());
-    let mut queue = OwnQueue {
+    let at = &*arena.place("cursor", ReceiveCursor::new(record)).unwrap();
+    at.limit.set(2);
+    let queue = OwnQueue {
         ring: Ring::new(ring, 2, 32),
-        held: BufferQueue::new(),
-        posted: 0xffff,
-        limit: 2,
-        record,
+        at,
+        lkey: 9,
     };
     let mut buffers = BufferQueue::new();
     let mut pair = pool.take().unwrap();
@@ -166,12 +161,12 @@ fn a_receive_list_has_an_end_mark_only_if_it_is_short() {
         .into_iter()
         .for_each(|buffer| buffers.push(buffer));
 
-    assert_eq!(queue.post(9, &mut buffers), Err(Error::QueueFull));
+    assert_eq!(queue.post(&mut buffers), Err(Error::QueueFull));
     let segments = ring
         .read::<[[u32; 4]; 5]>()
         .map(|[count, lkey, ..]| [count, lkey].map(u32::from_be));
-    assert_eq!(segments, [[100, 9], [0, 0x100], [100, 9], [100, 9], [0, 0]]);
-    assert_eq!((record.get32(0), buffers.len()), (1, 1));
+    assert_eq!(segments, [[100, 9], [100, 9], [100, 9], [0, 0x100], [0, 0]]);
+    assert_eq!((record.get32(0), buffers.len()), (2, 1));
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::ib::{Mtu, Port, Qkey};
 use crate::verbs::{
     Access, Error, Event, Qp, QpEvent, QpKind, QpState, RemoteQp, SendRules, Transition,
 };
-use crate::{BufferQueue, Duration, Id};
+use crate::{Duration, Id};
 
 /// If the card never says that a QP has left its shared queue, a reset of the QP still stops it.
 const LAST_RECEIVE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -225,8 +225,8 @@ impl Driver<'_> {
                     },
                     access,
                 );
-                qp.receives.record = self.records.qp(id).record();
-                qp.receives.publish();
+                qp.receives.at.record.set(self.records.qp(id).record());
+                qp.receives.at.publish();
                 QpState::Init
             }
             Transition::ReadyToReceive(_) => {
@@ -263,8 +263,7 @@ impl Driver<'_> {
             return;
         };
         qp.sends.rewind();
-        (qp.receives.held, qp.receives.posted) = (BufferQueue::new(), 0);
-        qp.receives.record = self.records.scratch();
+        drop(qp.receives.at.rewind(self.records.scratch()));
         (qp.was_ready_to_send, qp.draws_on_srq) = (false, false);
         let (send_cq, receive_cq) = (qp.spec.send_cq, qp.spec.receive_cq);
         self.purge(receive_cq, id);

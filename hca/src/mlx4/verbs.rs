@@ -6,9 +6,9 @@ use super::Mlx4;
 use super::lifecycle::Object;
 use crate::ib::{AddressVector, Gid, Lid, Pkey, Port};
 use crate::verbs::{
-    Access, Ah, Completion, Cq, DeviceInfo, DeviceState, Error, Event, MadOrigin, Mr, Pd, PortInfo,
-    PostError, ProcessedMad, Qp, QpGrant, QpSpec, QpState, ReceiveQueue, RegionKey, Send, Srq, Tag,
-    Transition, Verbs,
+    Access, Ah, Completion, Cq, DeviceInfo, DeviceState, Error, Event, Lane, MadOrigin, Mr, Pd,
+    PortInfo, PostError, ProcessedMad, Qp, QpGrant, QpSpec, QpState, ReceiveQueue, RegionKey, Send,
+    Srq, Tag, Transition, Verbs,
 };
 use crate::{Buffer, BufferQueue, Handle, Id, Instant, Usage};
 
@@ -209,6 +209,10 @@ impl<'m> Verbs<'m> for Mlx4<'m> {
         buffers: &mut BufferQueue<'m>,
     ) -> Result<(), Error> {
         self.driver().post_receive(queue, buffers)
+    }
+
+    fn lane(&self, qp: Id<Qp>) -> Result<Lane<'m>, Error> {
+        self.driver().lane(qp).map(Lane)
     }
 
     fn receive_room(&self, queue: ReceiveQueue) -> Result<u32, Error> {

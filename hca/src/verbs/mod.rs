@@ -10,6 +10,7 @@
 mod device;
 mod error;
 mod event;
+mod lane;
 mod queue;
 mod work;
 
@@ -18,6 +19,7 @@ pub use device::{
 };
 pub use error::{Error, Fault, PostError};
 pub use event::{Event, Owner, PortChanges, QpEvent, Tag};
+pub use lane::Lane;
 pub use queue::{
     Access, QpGrant, QpKind, QpSpec, QpState, ReceiveSide, RemoteQp, SendRules, Transition,
 };
@@ -157,6 +159,8 @@ pub trait Verbs<'m> {
     /// the queue is full ([`Error::QueueFull`]).
     fn post_receive(&self, queue: ReceiveQueue, buffers: &mut BufferQueue<'m>)
     -> Result<(), Error>;
+    /// The cheapest way to a reliable QP's queues.
+    fn lane(&self, qp: Id<Qp>) -> Result<Lane<'m>, Error>;
     /// How many more buffers `queue` would take.
     fn receive_room(&self, queue: ReceiveQueue) -> Result<u32, Error>;
 }

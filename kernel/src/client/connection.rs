@@ -227,7 +227,7 @@ impl<'m> Connection<'m> {
     /// The queues themselves, once any request of a dropped future is over.
     pub async fn work_queue(&mut self) -> Result<WorkQueue<'_, 'm>, Error> {
         self.queues.turn().await?;
-        Ok(WorkQueue(&self.queues))
+        WorkQueue::new(&self.queues)
     }
 
     /// Tells the peer, and waits until it has answered or the retries are used up. Every posted

@@ -10,7 +10,7 @@ use heapless::vec::{Vec, VecView};
 use ironband_cm::LocalQp;
 use ironband_hca::ib::{Port, Qpn};
 use ironband_hca::verbs::{
-    Access, Completion, Cq, Done, Event, Operation, Payload, PostError, Qp, QpEvent, QpKind,
+    Access, Completion, Cq, Done, Event, Lane, Operation, Payload, PostError, Qp, QpEvent, QpKind,
     QpState, ReceiveQueue, Send, SendFlags, Status, Verbs,
 };
 use ironband_hca::{Buffer, BufferQueue, Id, verbs};
@@ -388,37 +388,60 @@ impl<'m> Turn<'_, 'm> {
 ///
 /// Only the `wait_` methods wait. Completions that are left unread when the connection is next
 /// used to send are discarded, and their buffers go to their pools.
-pub struct WorkQueue<'a, 'm>(pub(super) &'a Queues<'m>);
+pub struct WorkQueue<'a, 'm>(&'a Queues<'m>, Lane<'m>);
 
-impl<'m> WorkQueue<'_, 'm> {
+impl<'a, 'm> WorkQueue<'a, 'm> {
+    pub(super) fn new(queues: &'a Queues<'m>) -> Result<Self, Error> {
+        let lane = queues.verbs.lane(queues.qp);
+        Ok(Self(queues, lane.map_err(|error| queues.explain(error))?))
+    }
+
     /// Posts `requests` in order, with one doorbell. The id `u64::MAX` is reserved.
     ///
     /// # Errors
     /// The requests from [`PostError::posted`] on were not posted, and keep their buffers.
-    #[inline]
+    #[inline(always)]
     pub fn post_sends(&self, requests: &mut [Send<'_, 'm>]) -> Result<(), PostError> {
-        self.0.verbs.post_send(self.0.qp, requests)
+        self.1.post_send(requests)
     }
 
     /// Posts all of `buffers`.
     ///
     /// # Errors
     /// Those that did not fit stay in `buffers`.
-    #[inline]
+    #[inline(always)]
     pub fn post_receives(&self, buffers: &mut BufferQueue<'m>) -> Result<(), Error> {
-        self.0.post_receives(buffers)
+        self.1
+            .post_receive(buffers)
+            .map_err(|error| self.0.explain(error))
     }
 
     /// Appends the sends that have completed, as far as `into` has room.
-    #[inline]
+    #[inline(always)]
     pub fn poll_sends(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
-        self.0.poll(Side::Send, into)
+        if self.1.poll_sends(into) {
+            Ok(())
+        } else {
+            self.poll_rest(Side::Send, into)
+        }
     }
 
     /// Appends the receives that have completed, as far as `into` has room.
-    #[inline]
+    #[inline(always)]
     pub fn poll_receives(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
-        self.0.poll(Side::Receive, into)
+        if self.1.poll_receives(into) {
+            Ok(())
+        } else {
+            self.poll_rest(Side::Receive, into)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_rest(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.0.poll(side, into)?;
+        self.0.notice_failure();
+        Ok(())
     }
 
     /// Like [`Self::poll_sends`], and waits while `into` is empty.

@@ -133,7 +133,8 @@ bitfield! {
 }
 
 impl Cqe {
-    pub const IS_SEND: u8 = 1 << 6;
+    pub const SENT: u8 = Self::IS_SEND | wqe::opcode::SEND;
+    const IS_SEND: u8 = 1 << 6;
     pub const WRITTEN: u8 = 0x00;
     pub const RECEIVED: u8 = 0x01;
     pub const RECEIVED_IMMEDIATE: u8 = 0x02;
@@ -192,9 +193,8 @@ pub mod wqe {
         pub const OWNER_OPCODE: usize = 0;
         /// The size in segments and the fence bit; for BlueFlame, the QPN above them.
         pub const SIZE: usize = 4;
+        /// The immediate data follows; on QP0 and QP1, that has the DLID in its top half.
         pub const FLAGS: usize = 8;
-        /// On QP0 and QP1, the DLID in the top half.
-        pub const IMMEDIATE: usize = 12;
 
         pub const OWNER: u32 = 1 << 31;
         pub const FENCE: u32 = 1 << 6;

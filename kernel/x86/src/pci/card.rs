@@ -61,7 +61,8 @@ pub struct Card {
     function: Function,
     physical: [u64; MAX_BARS],
     uncached: [Window; MAX_BARS],
-    combining: [Cell<Window>; MAX_BARS],
+    /// Only one BAR at a time has such a mapping.
+    combining: Cell<(Bar, Window)>,
     message: Option<InterruptMessage>,
 }
 
@@ -76,7 +77,7 @@ impl Card {
             function,
             physical: [0; MAX_BARS],
             uncached: [Window::NONE; MAX_BARS],
-            combining: [const { Cell::new(Window::NONE) }; MAX_BARS],
+            combining: Cell::new((Bar(0), Window::NONE)),
             message: None,
         };
         // Sizing a BAR moves it for a moment, over whatever lies at the top of the address space.
@@ -181,29 +182,46 @@ unsafe impl Platform for Card {
         }
     }
 
+    fn register_address(&self, bar: Bar, offset: usize) -> Option<NonNull<u32>> {
+        self.uncached.get(usize::from(bar.0))?.at(offset, 1)
+    }
+
     fn enable_write_combining(&self, bar: Bar, offset: usize) -> bool {
         let Some(bytes @ 1..) = self.bar_len(bar).checked_sub(offset) else { return false };
         let (slot, skipped) = (usize::from(bar.0), offset);
-        let mapped = self.combining[slot].get();
-        if (mapped.skipped, mapped.bytes) == (skipped, bytes) {
+        let (mapped_bar, mapped) = self.combining.get();
+        if (mapped_bar, mapped.skipped, mapped.bytes) == (bar, skipped, bytes) {
             return true; // The driver asks again after each reset.
         }
         memory::map(self.physical[slot] + offset as u64, bytes as u64, Access::WriteCombining)
-            .map(|start| self.combining[slot].set(Window { start, skipped, bytes }))
+            .map(|start| self.combining.set((bar, Window { start, skipped, bytes })))
             .is_ok()
     }
 
     fn write_combined(&self, bar: Bar, offset: usize, lines: &[[u64; 8]]) {
-        let window = self.combining.get(usize::from(bar.0)).map(Cell::get);
-        let Some(start) = window.and_then(|window| window.at::<[u64; 8]>(offset, lines.len())) else {
+        let (mapped, window) = self.combining.get();
+        let offset = offset.wrapping_sub(window.skipped);
+        let end = offset.checked_add(size_of_val(lines));
+        if bar != mapped || end.is_none_or(|end| end > window.bytes) {
             return;
-        };
+        }
         store_fence();
-        for (index, line) in lines.iter().enumerate() {
-            for (column, &word) in line.iter().enumerate() {
-                // SAFETY: `at` checked that all the lines are inside the mapping.
-                unsafe { start.add(index).cast::<u64>().add(column).write_volatile(word) };
+        let mut to = window.start.as_ptr().wrapping_add(offset).cast::<[u64; 8]>();
+        for line in lines {
+            // SAFETY: all the lines are inside the mapping, and these moves need no alignment.
+            unsafe {
+                asm!(
+                    ".irp at, 0, 8, 16, 24, 32, 40, 48, 56",
+                    "mov {word}, [{from} + \\at]",
+                    "mov [{to} + \\at], {word}",
+                    ".endr",
+                    from = in(reg) line,
+                    to = in(reg) to,
+                    word = out(reg) _,
+                    options(nostack, preserves_flags),
+                );
             }
+            to = to.wrapping_add(1);
         }
         store_fence();
     }

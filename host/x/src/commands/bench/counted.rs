@@ -35,10 +35,14 @@ struct Cost {
 pub(super) fn verbs(rig: &Rig<'_>) -> Result<Vec<Row>> {
     let (our_counter, their_counter) = (rig.counter()?, rig.counter()?);
     let mut lab = rig.counted_lab([
+        // A port with no cable would be polled.
         rig.job("ours", 1, "verbs", "datagram")?
+            .with("ports", [1, 2])
             .counted_by(&our_counter),
         rig.job("echo", 2, "echo", "datagram")?,
-        Guest::linux("linux").counted_by(&their_counter),
+        Guest::linux("linux")
+            .with("ports", [1, 2])
+            .counted_by(&their_counter),
     ])?;
     lab.await_ready(&["ours", "echo"])?;
     lab.link_up("linux", 3, "datagram")?;
@@ -90,7 +94,7 @@ pub(super) fn verbs(rig: &Rig<'_>) -> Result<Vec<Row>> {
 }
 
 /// Medians leave out the rounds that a timer interrupts. The lower quartile leaves out the windows
-/// in which the driver looks at the card's health or its ports.
+/// in which the driver looks at the card's health.
 fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
     let mut transactions = Vec::new();
     for _ in CASES {
