@@ -176,6 +176,12 @@ impl<'m> Management<'m> {
         if !answered && self.deadline().is_none_or(|due| due > now) {
             return false;
         }
+        self.work(now);
+        true
+    }
+
+    #[inline(never)]
+    fn work(&mut self, now: Instant) {
         self.transport.open_due(&mut self.context);
         for lane in LaneId::all() {
             if self.transport.is_awake(lane) {
@@ -187,19 +193,17 @@ impl<'m> Management<'m> {
         if self.drain_deadline().is_some_and(|due| due <= now) {
             self.stop();
         }
-        true
     }
 
     /// When [`Self::step`] next has work, apart from what events bring.
     pub fn deadline(&self) -> Option<Instant> {
-        let timers = [
-            self.transport.deadline(&self.context),
-            self.context.transactions.deadline(),
-            self.connections.deadline(),
-            self.agents.deadline(),
-            self.drain_deadline(),
-        ];
-        timers.into_iter().flatten().min()
+        self.transport
+            .deadline(&self.context)
+            .or_earlier(self.context.transactions.deadline())
+            .or_earlier(self.connections.deadline())
+            .or_earlier(self.agents.deadline())
+            .or_earlier(self.drain_deadline())
+            .if_ever()
     }
 
     fn poll(&mut self, lane: LaneId) {
@@ -310,12 +314,18 @@ impl<'m> Management<'m> {
         }
     }
 
+    #[inline(always)]
     fn drain_deadline(&self) -> Option<Instant> {
-        let Phase::Draining { until } = self.phase else {
-            return None;
-        };
-        let drained = self.transport.is_drained(&self.context) && !self.sma.is_busy();
-        Some(if drained { self.context.now } else { until })
+        match self.phase {
+            Phase::Draining { .. } if self.is_drained() => Some(self.context.now),
+            Phase::Draining { until } => Some(until),
+            _ => None,
+        }
+    }
+
+    #[cold]
+    fn is_drained(&self) -> bool {
+        self.transport.is_drained(&self.context) && !self.sma.is_busy()
     }
 
     fn stop(&mut self) {

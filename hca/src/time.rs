@@ -57,6 +57,7 @@ pub struct Instant(u64);
 
 impl Instant {
     pub const ZERO: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
 
     pub const fn from_micros(micros: u64) -> Self {
         Self(micros)
@@ -64,6 +65,22 @@ impl Instant {
 
     pub const fn as_micros(self) -> u64 {
         self.0
+    }
+
+    /// This moment, or `deadline` if that comes first. From [`Self::NEVER`], a chain of these
+    /// finds the first of several deadlines more cheaply than an iterator does.
+    #[inline(always)]
+    pub fn or_earlier(self, deadline: Option<Self>) -> Self {
+        match deadline {
+            Some(deadline) if deadline.0 < self.0 => deadline,
+            _ => self,
+        }
+    }
+
+    /// `None` for [`Self::NEVER`].
+    #[inline(always)]
+    pub fn if_ever(self) -> Option<Self> {
+        (self != Self::NEVER).then_some(self)
     }
 
     /// The earlier of two optional deadlines.

@@ -225,7 +225,7 @@ impl<'m> Ipoib<'m> {
     pub(crate) fn send_ip(&mut self, mut frame: Buffer<'m>) {
         let packet = &mut frame[FRAME_HEADER_LEN..];
         let route = |ip: Layout| Some((ip, self.addresses.next_hop(ip.destination(packet)?)?));
-        let Some((ip, next_hop)) = Layout::parse(packet).and_then(route) else {
+        let Some((ip, next_hop)) = Layout::parse_inline(packet).and_then(route) else {
             self.counters.tx_drop_no_route += 1;
             return;
         };
@@ -246,9 +246,17 @@ impl<'m> Ipoib<'m> {
             }
             NextHop::Group(ip) => self.use_group(ip).map(Hop::Group),
         };
-        match hop {
-            Some(hop) => self.send_frame(hop, frame, Some(ip)),
-            None => self.counters.tx_drop_table_full += 1,
+        let Some(hop) = hop else {
+            return self.counters.tx_drop_table_full += 1;
+        };
+        // The usual packet waits for nothing and fits.
+        match self.lane(hop, true) {
+            lane @ (Lane::Datagram { mtu } | Lane::Connection { mtu, .. })
+                if ip.len() <= mtu && !self.outbox.is_backlogged() =>
+            {
+                self.emit(hop, lane, frame, Some(ip));
+            }
+            _ => self.send_frame(hop, frame, Some(ip)),
         }
     }
 
@@ -274,7 +282,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn send_frame(&mut self, hop: Hop, mut frame: Buffer<'m>, ip: Option<Layout>) {
         frame.set_cookie(hop.to_bits());
         let blocked = match self.outbox.is_backlogged() {
@@ -315,7 +323,7 @@ impl<'m> Ipoib<'m> {
                 }
             };
             if frame.len() <= FRAME_HEADER_LEN + mtu {
-                self.emit(hop, lane, frame, ip.filter(|ip| !ip.is_fragment));
+                self.emit_delayed(hop, lane, frame, ip.filter(|ip| !ip.is_fragment));
                 return None;
             }
             let Some(whole) = ip.filter(|ip| ip.is_ipv4) else {
@@ -326,12 +334,12 @@ impl<'m> Ipoib<'m> {
                 return Some(frame);
             };
             self.counters.tx_fragments += 1 + u64::from(!whole.is_fragment);
-            self.emit(hop, lane, piece, None);
+            self.emit_delayed(hop, lane, piece, None);
             ip = data_layout(&frame);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lane(&mut self, hop: Hop, is_data: bool) -> Lane {
         let lane = match hop {
             Hop::Neighbour(id) => self.neighbour_lane(id, is_data),
@@ -363,8 +371,14 @@ impl<'m> Ipoib<'m> {
         }
     }
 
+    /// One copy of [`Self::emit`] for all that is off the usual path.
+    #[inline(never)]
+    fn emit_delayed(&mut self, hop: Hop, lane: Lane, frame: Buffer<'m>, unsealed: Option<Layout>) {
+        self.emit(hop, lane, frame, unsealed);
+    }
+
     /// Posts a frame that fits its lane. `unsealed` is its layout if it lacks its checksums.
-    #[inline]
+    #[inline(always)]
     fn emit(&mut self, hop: Hop, lane: Lane, mut frame: Buffer<'m>, unsealed: Option<Layout>) {
         let Some(open) = &self.queues.open else {
             return self.counters.tx_drop_link_down += 1;

@@ -129,7 +129,7 @@ impl<'m> Ipoib<'m> {
             Some(_) => return self.counters.rx_drop_unknown_type += 1,
             None => return self.counters.rx_drop_malformed += 1,
         };
-        let Some(ip) = Layout::parse(packet).filter(|ip| ip.ether_type() == kind) else {
+        let Some(ip) = Layout::parse_inline(packet).filter(|ip| ip.ether_type() == kind) else {
             return self.counters.rx_drop_malformed += 1;
         };
         let is_checked = arrival.is_checked && ip.suits_offload();
@@ -156,7 +156,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// Whether a whole packet is for smoltcp. If not, it has been used or counted.
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, ip: Layout, packet: &mut [u8], arrival: Arrival) -> bool {
         if !arrival.is_checked && !ip.payload_is_intact(packet) {
             self.counters.rx_drop_checksum += 1;
@@ -188,7 +188,7 @@ impl<'m> Ipoib<'m> {
 
     /// The next packet for smoltcp. Fragments are joined only here, so that finished packets
     /// never queue up in the few reassembly buffers.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_packet(&mut self) -> Option<Buffer<'m>> {
         loop {
             let packet = self.inbox.pop()?;
@@ -201,6 +201,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
+    #[inline(never)]
     fn reassemble(&mut self, fragment: &[u8]) -> Option<Buffer<'m>> {
         let ip = Layout::parse(fragment)?;
         let mut packet = self

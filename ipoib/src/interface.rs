@@ -343,18 +343,14 @@ impl<'m> Ipoib<'m> {
 
     #[inline]
     fn next_timer(&self) -> Instant {
-        let timers = [
-            self.neighbours.table.timers.earliest(),
-            self.groups.table.timers.earliest(),
-            self.connections.table.timers.earliest(),
-            self.reassembly.deadline(),
-            self.dhcp_deadline(),
-            self.announce_at,
-            self.rebuild_at,
-        ];
-        timers
-            .into_iter()
-            .fold(NEVER, |first, due| due.map_or(first, |due| first.min(due)))
+        Instant::NEVER
+            .or_earlier(self.neighbours.table.timers.earliest())
+            .or_earlier(self.groups.table.timers.earliest())
+            .or_earlier(self.connections.table.timers.earliest())
+            .or_earlier(self.reassembly.deadline())
+            .or_earlier(self.dhcp_deadline())
+            .or_earlier(self.announce_at)
+            .or_earlier(self.rebuild_at)
     }
 
     /// When the next round is due. It is in the past while there is work to do.
@@ -364,7 +360,7 @@ impl<'m> Ipoib<'m> {
         if self.has_work || self.has_chores() || is_readable {
             return Some(Instant::ZERO);
         }
-        Some(self.next_timer()).filter(|&due| due != NEVER)
+        self.next_timer().if_ever()
     }
 
     /// The addresses that smoltcp's interface should have.
@@ -403,5 +399,3 @@ impl<'m> Ipoib<'m> {
         self.attachment.is_err() && self.queues.is_closed() && self.manager.is_closed()
     }
 }
-
-const NEVER: Instant = Instant::from_micros(u64::MAX);

@@ -94,11 +94,11 @@ impl<'m> Stack<'m> {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let below = Instant::earliest(
-            self.management.borrow().deadline(),
-            self.ipoib.borrow().deadline(),
-        );
-        Instant::earliest(below, self.net.borrow().deadline())
+        Instant::NEVER
+            .or_earlier(self.management.borrow().deadline())
+            .or_earlier(self.ipoib.borrow().deadline())
+            .or_earlier(self.net.borrow().deadline())
+            .if_ever()
     }
 
     /// Closes the layers from the top down, and then has the driver stop the card.

@@ -204,6 +204,7 @@ impl<'m> Transport<'m> {
         }
     }
 
+    #[inline(always)]
     fn opens_at(&self, id: LaneId) -> Option<Instant> {
         let lane = &self.lanes[id.index()];
         lane.open_at.filter(|_| lane.closing == 0)
@@ -395,6 +396,7 @@ impl<'m> Transport<'m> {
         }
     }
 
+    #[inline(always)]
     fn can_send(&self, context: &Context, id: LaneId) -> bool {
         let lane = &self.lanes[id.index()];
         context.transactions.has_queued(id) && lane.ready && lane.posted < id.send_depth()
@@ -472,12 +474,16 @@ impl<'m> Transport<'m> {
         })
     }
 
-    pub fn deadline(&self, context: &Context) -> Option<Instant> {
-        let due = |id| {
-            let busy = self.is_awake(id) || self.can_send(context, id);
-            busy.then_some(context.now).or_else(|| self.opens_at(id))
-        };
-        LaneId::all().filter_map(due).min()
+    #[inline(always)]
+    pub fn deadline(&self, context: &Context) -> Instant {
+        let mut first = Instant::NEVER;
+        for id in LaneId::all() {
+            if self.is_awake(id) || self.can_send(context, id) {
+                return context.now;
+            }
+            first = first.or_earlier(self.opens_at(id));
+        }
+        first
     }
 
     /// True if every MAD that can leave has left.

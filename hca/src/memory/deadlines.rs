@@ -50,8 +50,9 @@ impl<'m, K> Deadlines<'m, K> {
         }
     }
 
+    #[inline(always)]
     pub fn earliest(&self) -> Option<Instant> {
-        self.heap[..self.len].first().map(|&(due, _)| due)
+        (self.len > 0).then(|| self.heap[0].0)
     }
 
     /// Stops and returns the timer that is most overdue.

@@ -89,6 +89,8 @@ pub(crate) struct Neighbour<'m> {
 pub(crate) struct Neighbours<'m> {
     pub(crate) table: Table<'m, Neighbour<'m>, NeighbourKind>,
     by_ip: Map<'m, IpAddr, NeighbourId>,
+    /// The last one sent to, which is usually the next. May be stale.
+    latest: Option<NeighbourId>,
     strangers: RateLimit,
 }
 
@@ -98,11 +100,12 @@ impl<'m> Neighbours<'m> {
         Ok(Self {
             table: Table::new(arena, NAME, capacity)?,
             by_ip: Map::new(arena, NAME, capacity)?,
+            latest: None,
             strangers: RateLimit::new(STRANGER_INTERVAL, capacity as u64),
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: NeighbourId) -> Option<&mut Neighbour<'m>> {
         self.table.pool.get_mut(id)
     }
@@ -119,7 +122,7 @@ impl<'m> Neighbours<'m> {
         Some(&mut self.get_mut(id)?.waiting)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn route(&mut self, id: NeighbourId) -> Option<&mut Route> {
         self.get_mut(id)?.route.as_mut()
     }
@@ -127,12 +130,20 @@ impl<'m> Neighbours<'m> {
 
 impl Ipoib<'_> {
     /// The entry for a neighbour that we are about to send to. It is made or checked as needed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn use_neighbour(&mut self, ip: IpAddr) -> Option<NeighbourId> {
-        let now = self.now;
-        let id = match self.neighbours.by_ip.get(&ip) {
-            Some(&id) => id,
-            None => self.add_neighbour(ip, false)?,
+        let (now, neighbours) = (self.now, &self.neighbours);
+        let id = match neighbours.latest {
+            Some(id)
+                if neighbours
+                    .table
+                    .pool
+                    .get(id)
+                    .is_some_and(|entry| entry.ip == ip) =>
+            {
+                id
+            }
+            _ => self.turn_to_neighbour(ip)?,
         };
         let neighbour = self.neighbours.get_mut(id)?;
         neighbour.active_until = now + ACTIVE_FOR;
@@ -145,6 +156,13 @@ impl Ipoib<'_> {
             }
         }
         Some(id)
+    }
+
+    #[inline(never)]
+    fn turn_to_neighbour(&mut self, ip: IpAddr) -> Option<NeighbourId> {
+        let known = self.neighbours.by_ip.get(&ip).copied();
+        self.neighbours.latest = known.or_else(|| self.add_neighbour(ip, false));
+        self.neighbours.latest
     }
 
     #[cold]
@@ -243,7 +261,7 @@ impl Ipoib<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn neighbour_lane(&mut self, id: NeighbourId, is_data: bool) -> Lane {
         let Some((neighbour, carrier)) = self.neighbours.get_mut(id).zip(self.carrier.as_ref())
         else {

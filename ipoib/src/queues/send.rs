@@ -99,7 +99,7 @@ impl<'m> Sender<'m> {
     }
 
     /// Adds a frame to the batch, which is posted if that fills it. There must be room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(
         &mut self,
         open: &Open,

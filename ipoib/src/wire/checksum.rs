@@ -8,41 +8,59 @@
 pub(crate) struct Sum(u64);
 
 impl Sum {
+    #[inline(always)]
+    fn plus(self, word: u64) -> Self {
+        let (sum, carry) = self.0.overflowing_add(word);
+        Self(sum + u64::from(carry))
+    }
+
     /// Adds `bytes`. Only the last slice of a sum may have an odd length.
-    #[inline]
-    pub(crate) fn add(self, bytes: &[u8]) -> Self {
-        let (blocks, rest) = bytes.as_chunks::<64>();
-        let mut wide = u128::from(self.0);
-        for block in blocks {
-            for word in block.as_chunks::<8>().0 {
-                wide += u128::from(u64::from_ne_bytes(*word));
-            }
+    pub(crate) fn add(mut self, bytes: &[u8]) -> Self {
+        let (words, tail) = bytes.as_chunks::<8>();
+        let (blocks, words) = words.as_chunks::<8>();
+        // Written out, because a build for size unrolls nothing. Each word is one instruction.
+        for [a, b, c, d, e, f, g, h] in blocks {
+            let next = |(sum, carry): (u64, bool), word: &[u8; 8]| {
+                sum.carrying_add(u64::from_ne_bytes(*word), carry)
+            };
+            let half = next(next(next(next((self.0, false), a), b), c), d);
+            let (sum, carry) = next(next(next(next(half, e), f), g), h);
+            self = Self(sum).plus(carry.into());
         }
-        let (words, rest) = rest.as_chunks::<4>();
-        let mut tail: u64 = words
-            .iter()
-            .map(|word| u64::from(u32::from_ne_bytes(*word)))
-            .sum();
-        tail += u64::from(match *rest {
-            [a] => u32::from_ne_bytes([a, 0, 0, 0]),
-            [a, b] => u32::from_ne_bytes([a, b, 0, 0]),
-            [a, b, c] => u32::from_ne_bytes([a, b, c, 0]),
-            _ => 0,
-        });
-        wide += u128::from(tail);
-        let (low, carry) = (wide as u64).overflowing_add((wide >> 64) as u64);
-        Self(low + u64::from(carry))
+        for word in words {
+            self = self.plus(u64::from_ne_bytes(*word));
+        }
+        let (pairs, odd) = tail.as_chunks::<2>();
+        for pair in pairs {
+            self = self.plus(u16::from_ne_bytes(*pair).into());
+        }
+        match *odd {
+            [last] => self.plus(u16::from_ne_bytes([last, 0]).into()),
+            _ => self,
+        }
+    }
+
+    /// The sum of an IPv4 header that has no options.
+    #[inline(always)]
+    pub(crate) fn ipv4_header(header: [u8; 20]) -> Self {
+        let words: [u32; 5] = zerocopy::transmute!(header);
+        let word = |at: usize| u64::from(words[at]);
+        Self(word(0) + word(1) + word(2) + word(3) + word(4))
     }
 
     /// The sum of a transport pseudo-header. `addresses` is the source, then the destination.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pseudo_header(addresses: &[u8], protocol: u8, len: u16) -> Self {
         let [high, low] = len.to_be_bytes();
-        Self(u32::from_ne_bytes([0, protocol, high, low]).into()).add(addresses)
+        let rest = Self(u32::from_ne_bytes([0, protocol, high, low]).into());
+        match addresses.try_into() {
+            Ok(ipv4) => rest.plus(u64::from_ne_bytes(ipv4)),
+            Err(_) => rest.add(addresses),
+        }
     }
 
     /// The sum in 16 bits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn folded(self) -> [u8; 2] {
         let (sum, carry) = (self.0 as u32).overflowing_add((self.0 >> 32) as u32);
         let sum = sum + u32::from(carry);
@@ -51,7 +69,7 @@ impl Sum {
     }
 
     /// What belongs in a checksum field that was zero while it was summed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn checksum(self) -> [u8; 2] {
         self.folded().map(|byte| !byte)
     }

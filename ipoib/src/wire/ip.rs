@@ -114,7 +114,7 @@ impl Ipv4Header {
     #[inline]
     fn seal(&mut self) {
         self.checksum = [0; 2];
-        self.checksum = Sum::default().add(self.as_bytes()).checksum();
+        self.checksum = Sum::ipv4_header(zerocopy::transmute!(*self)).checksum();
     }
 }
 
@@ -165,13 +165,19 @@ pub(crate) struct Layout {
     pub(crate) is_ipv4: bool,
     pub(crate) is_fragment: bool,
     pub(crate) protocol: u8,
-    header_len: u16,
-    len: u16,
+    header_len: usize,
+    len: usize,
 }
 
 impl Layout {
-    #[inline]
+    #[inline(never)]
     pub(crate) fn parse(packet: &[u8]) -> Option<Self> {
+        Self::parse_inline(packet)
+    }
+
+    /// For the two callers that see every packet.
+    #[inline(always)]
+    pub(crate) fn parse_inline(packet: &[u8]) -> Option<Self> {
         let layout = match packet.first()? >> 4 {
             4 => Self::parse_ipv4(packet)?,
             6 => Self::parse_ipv6(packet)?,
@@ -180,47 +186,49 @@ impl Layout {
         (layout.header_len <= layout.len && layout.len() <= packet.len()).then_some(layout)
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_ipv4(packet: &[u8]) -> Option<Self> {
         let header = Ipv4Header::of(packet)?;
         (header.len() >= IPV4_HEADER_LEN).then(|| Self {
             is_ipv4: true,
             is_fragment: header.is_fragment(),
             protocol: header.protocol,
-            header_len: header.len() as u16,
-            len: header.total_len.get(),
+            header_len: header.len(),
+            len: header.total_len.get().into(),
         })
     }
 
     /// Looks past a hop-by-hop header and no other, exactly as smoltcp does, so that nothing
     /// reaches a socket unchecked.
+    #[inline(never)]
     fn parse_ipv6(packet: &[u8]) -> Option<Self> {
         let header = Ipv6Header::of(packet)?;
         let (protocol, extension_len) = match (header.next_header, &packet[IPV6_HEADER_LEN..]) {
-            (HOP_BY_HOP, &[next, units, ..]) => (next, (u16::from(units) + 1) * 8),
+            (HOP_BY_HOP, &[next, units, ..]) => (next, (usize::from(units) + 1) * 8),
             (protocol, _) => (protocol, 0),
         };
         Some(Self {
             is_ipv4: false,
             is_fragment: false,
             protocol,
-            header_len: IPV6_HEADER_LEN as u16 + extension_len,
+            header_len: IPV6_HEADER_LEN + extension_len,
             len: header
                 .payload_len
                 .get()
-                .checked_add(IPV6_HEADER_LEN as u16)?,
+                .checked_add(IPV6_HEADER_LEN as u16)?
+                .into(),
         })
     }
 
     /// The packet's length by its own header.
     #[inline]
     pub(crate) fn len(self) -> usize {
-        self.len.into()
+        self.len
     }
 
     #[inline]
     pub(crate) fn payload(self) -> Range<usize> {
-        self.header_len.into()..self.len()
+        self.header_len..self.len()
     }
 
     #[inline]
@@ -239,7 +247,7 @@ impl Layout {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn destination(self, packet: &[u8]) -> Option<IpAddr> {
         Some(match self.is_ipv4 {
             true => Ipv4Header::of(packet)?.destination.into(),
@@ -248,7 +256,7 @@ impl Layout {
     }
 
     /// The UDP header and what follows it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn udp(self, packet: &[u8]) -> Option<(&UdpHeader, &[u8])> {
         if self.protocol != UDP {
             return None;
@@ -257,12 +265,12 @@ impl Layout {
     }
 
     /// Whether the card's checksum engine covers this packet, as far as Linux relies on it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn suits_offload(self) -> bool {
         self.is_ipv4 && !self.is_fragment && matches!(self.protocol, TCP | UDP)
     }
 
-    #[inline]
+    #[inline(always)]
     fn pseudo_header(self, packet: &[u8], len: usize) -> Sum {
         match self.is_ipv4 {
             true => Sum::pseudo_header(&packet[Ipv4Header::ADDRESSES], self.protocol, len as u16),
@@ -322,14 +330,14 @@ impl Layout {
 
     /// Leaves the packet as Linux hands one to the card: the header summed, and the
     /// pseudo-header's sum in the transport checksum.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn seal_for_offload(self, packet: &mut [u8]) {
         self.seal_header(packet);
         let seed = self.pseudo_header(packet, self.payload().len()).folded();
         self.set_payload_checksum(packet, seed);
     }
 
-    #[inline]
+    #[inline(always)]
     fn seal_header(self, packet: &mut [u8]) {
         if self.is_ipv4
             && let Some(header) = Ipv4Header::of_mut(packet)
@@ -338,7 +346,7 @@ impl Layout {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_payload_checksum(self, packet: &mut [u8], checksum: [u8; 2]) {
         let at = match self.protocol {
             TCP => TCP_CHECKSUM_AT,

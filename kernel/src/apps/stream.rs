@@ -12,8 +12,9 @@ use crate::net::{Sockets, TcpStream};
 
 /// How long `stream` waits for its peer to take more.
 const STALL_MAX: Duration = Duration::from_secs(30);
+const FILLER: u8 = b'Z';
 
-/// One message on its way out and, for an echo, back.
+/// One message on its way out and back.
 struct Transfer<'a, 'm> {
     stream: &'a TcpStream<'m>,
     pattern: Pattern,
@@ -23,13 +24,13 @@ struct Transfer<'a, 'm> {
 }
 
 impl<'a, 'm> Transfer<'a, 'm> {
-    fn new(stream: &'a TcpStream<'m>, sequence: u16, out: u64, back: u64) -> Self {
+    fn new(stream: &'a TcpStream<'m>, sequence: u16, size: u64) -> Self {
         let pattern = Pattern::new(sequence);
         Self {
             stream,
             pattern,
-            unwritten: 0..out,
-            unread: 0..back,
+            unwritten: 0..size,
+            unread: 0..size,
             intact: true,
         }
     }
@@ -92,7 +93,7 @@ pub(super) async fn exchange<'m>(
         task.sleep_until(run.next_send).await;
         let (sequence, started) = (run.next_sequence(), run.clock());
         run.on_sent();
-        let transfer = Transfer::new(stream, sequence, size.into(), size.into());
+        let transfer = Transfer::new(stream, sequence, size.into());
         let intact = transfer.run(task, run.timeout()).await?;
         let reply = Reply {
             from: stream.peer().ip(),
@@ -110,9 +111,21 @@ pub(crate) async fn run(node: Node<'_>, request: &Stream) -> Result<(), Error> {
     let (task, Stream { peer, bytes, .. }) = (node.task(), *request);
     let stream = Sockets::for_console(node)?.tcp_connect(peer).await?;
     let started = node.machine().now();
-    Transfer::new(&stream, 0, bytes, 0)
-        .run(task, STALL_MAX)
-        .await?;
+    let mut left = bytes;
+    while left > 0 {
+        // Nobody reads it, so it needs no pattern.
+        let fill = |buffer: &mut [u8]| {
+            let part = left.min(buffer.len() as u64) as usize;
+            buffer[..part].fill(FILLER);
+            part
+        };
+        let written = task.until_by(task.now() + STALL_MAX, || {
+            stream.try_write_with(fill).transpose()
+        });
+        left -= written
+            .await
+            .or(Err(Error::Stalled(STALL_MAX.as_secs())))?? as u64;
+    }
     let finished = task.timeout(STALL_MAX, stream.finish()).await;
     finished.or(Err(Error::Stalled(STALL_MAX.as_secs())))??;
     let micros = (node.machine().now() - started).as_micros().max(1);

@@ -7,8 +7,8 @@ use smoltcp::iface::{Interface, SocketSet};
 use smoltcp::phy::{Device, DeviceCapabilities, RxToken, TxToken};
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::{
-    Icmpv4Message, Icmpv4Packet, Icmpv6Message, IpCidr, IpProtocol, IpVersion, Ipv4Packet,
-    Ipv6Packet, TcpPacket, UdpPacket,
+    Icmpv4Message, Icmpv4Packet, Icmpv6Message, IpProtocol, IpVersion, Ipv4Packet, Ipv6Packet,
+    TcpPacket, UdpPacket,
 };
 
 use super::services::Service;
@@ -152,20 +152,24 @@ impl Net<'_> {
         Some(Flow::Continue)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_for_us(&self, destination: IpAddr) -> bool {
-        self.interface.has_ip_addr(destination)
+        self.owns(destination)
             || self.interface.has_multicast_group(destination)
             || self.is_broadcast(destination)
     }
 
+    #[inline(always)]
+    pub(super) fn owns(&self, address: IpAddr) -> bool {
+        match address {
+            IpAddr::V4(address) => self.ipv4 == Some(address),
+            IpAddr::V6(address) => self.interface.has_ip_addr(address),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn is_broadcast(&self, address: IpAddr) -> bool {
-        let IpAddr::V4(address) = address else {
-            return false;
-        };
-        address.is_broadcast()
-            || (self.interface.ip_addrs().iter())
-                .any(|cidr| matches!(cidr, IpCidr::Ipv4(cidr) if cidr.broadcast() == Some(address)))
+        matches!(address, IpAddr::V4(address) if address.is_broadcast() || self.broadcast == Some(address))
     }
 
     /// smoltcp answers a ping, and refuses the rest with a reset or an ICMP error.
@@ -275,7 +279,7 @@ impl Net<'_> {
         );
         let mut id = self.table.find(&Key::Tcp { port, peer });
         if tcp.syn() && !tcp.ack() && !tcp.rst() {
-            if !self.interface.has_ip_addr(header.destination) || self.is_broadcast(peer.ip()) {
+            if !self.owns(header.destination) || self.is_broadcast(peer.ip()) {
                 return None;
             }
             id = id.filter(|&id| !self.end_time_wait(id));

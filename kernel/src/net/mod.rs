@@ -20,13 +20,13 @@ mod tcp;
 mod tests;
 mod udp;
 
-use core::net::IpAddr;
+use core::net::{IpAddr, Ipv4Addr};
 
 use ironband_hca::{Arena, Duration, Instant, OutOfMemory, Random, Usage};
 use ironband_ipoib::Ipoib;
 use smoltcp::iface::{Config, Interface, SocketSet};
-use smoltcp::phy::{ChecksumCapabilities, Device};
-use smoltcp::wire::{HardwareAddress, IpCidr};
+use smoltcp::phy::Device;
+use smoltcp::wire::{HardwareAddress, IpCidr, Ipv4Cidr};
 
 use counters::Counters;
 pub use error::Error;
@@ -77,7 +77,9 @@ impl Default for Limits {
 /// The IP layer of a node. The DPC steps it; tasks reach it through [`Sockets`].
 pub(crate) struct Net<'m> {
     interface: Interface,
-    checksums: ChecksumCapabilities,
+    /// The interface's IPv4 address and its subnet's broadcast address, which every packet needs.
+    ipv4: Option<Ipv4Addr>,
+    broadcast: Option<Ipv4Addr>,
     table: Table<'m>,
     /// For packets that belong to no socket, which smoltcp answers or refuses by itself.
     no_sockets: SocketSet<'m>,
@@ -104,7 +106,8 @@ impl<'m> Net<'m> {
         config.random_seed = random.next_u64();
         Ok(Self {
             interface: Interface::new(config, device, smoltcp_time(now)),
-            checksums: device.capabilities().checksum,
+            ipv4: None,
+            broadcast: None,
             table: Table::new(arena, limits, random.next_u32() as u16)?,
             no_sockets: SocketSet::new(&mut [][..]),
             reports: egress::Reports::default(),
@@ -144,12 +147,25 @@ impl<'m> Net<'m> {
         if !usable.clone().eq(self.interface.ip_addrs().iter().copied()) {
             self.interface
                 .update_ip_addrs(|current| *current = usable.collect());
+            let ipv4 = self
+                .interface
+                .ip_addrs()
+                .iter()
+                .find_map(|cidr| match cidr {
+                    IpCidr::Ipv4(cidr) => Some(cidr),
+                    IpCidr::Ipv6(_) => None,
+                });
+            self.ipv4 = ipv4.map(Ipv4Cidr::address);
+            self.broadcast = ipv4.and_then(Ipv4Cidr::broadcast);
             self.table.wake_all(); // A connection ends with its address.
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        let due = Instant::earliest(self.table.timers.earliest(), self.reports.next())?;
+        let due = Instant::NEVER
+            .or_earlier(self.table.timers.earliest())
+            .or_earlier(self.reports.next())
+            .if_ever()?;
         Some(self.blocked_until.map_or(due, |retry| due.max(retry)))
     }
 

@@ -1,9 +1,13 @@
 //! Echo (RFC 862) and discard (RFC 863), over TCP and UDP. They run in the DPC, so they answer
 //! whatever the tasks are doing.
 
-use smoltcp::phy::TxToken;
+use core::net::IpAddr;
+
+use smoltcp::phy::{ChecksumCapabilities, TxToken};
 use smoltcp::socket::tcp;
-use smoltcp::wire::{IpAddress, IpProtocol, IpRepr, UdpPacket, UdpRepr};
+use smoltcp::wire::{
+    IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, IpRepr, UDP_HEADER_LEN, UdpPacket,
+};
 
 use super::Net;
 use super::counters::Counters;
@@ -70,44 +74,66 @@ impl Net<'_> {
         udp: &UdpPacket<&[u8]>,
         arrival: &mut Arrival<'_, impl TxToken>,
     ) -> Option<()> {
-        let (peer, target) = (
-            IpAddress::from(header.source),
-            IpAddress::from(header.destination),
-        );
-        let request = UdpRepr::parse(udp, &peer, &target, &self.checksums).ok()?;
         if service == Service::Discard {
             self.counters.udp_discarded += 1;
             return Some(());
         }
-        if request.src_port < CLIENT_PORT_MIN || self.is_broadcast(header.source) {
+        let (peer, peer_port) = (header.source, udp.src_port());
+        if peer_port < CLIENT_PORT_MIN || self.is_broadcast(peer) {
             self.counters.drop_udp_echo_loop += 1;
             return Some(());
         }
-        let local = match self.interface.has_ip_addr(target) {
-            true => target,
-            false => self.source_for(header.source).ok()?,
+        let local = match self.owns(header.destination) {
+            true => header.destination,
+            false => self.source_for(peer).ok()?.into(),
         };
-        let payload = udp.payload();
-        let reply = UdpRepr {
-            src_port: request.dst_port,
-            dst_port: request.src_port,
+        let (port, payload) = (udp.dst_port(), udp.payload());
+        let length = UDP_HEADER_LEN + payload.len();
+        let start = if peer.is_ipv4() {
+            IPV4_HEADER_LEN
+        } else {
+            IPV6_HEADER_LEN
         };
-        let length = reply.header_len() + payload.len();
-        let ip = IpRepr::new(local, peer, IpProtocol::Udp, length, HOP_LIMIT);
-        arrival.reply.take()?.consume(ip.buffer_len(), |packet| {
-            ip.emit(&mut *packet, &self.checksums);
-            let mut udp = UdpPacket::new_unchecked(&mut packet[ip.header_len()..]);
-            let fill = |buffer: &mut [u8]| buffer.copy_from_slice(payload);
-            reply.emit(
-                &mut udp,
-                &local,
-                &peer,
-                payload.len(),
-                fill,
-                &self.checksums,
-            );
+        arrival.reply.take()?.consume(start + length, |packet| {
+            let (ip, datagram) = packet.split_at_mut(start);
+            write_ip_header(ip, local, peer, length);
+            let (udp, data) = datagram.split_at_mut(UDP_HEADER_LEN);
+            let words = u64::from(port) << 48 | u64::from(peer_port) << 32 | (length as u64) << 16;
+            udp.copy_from_slice(&words.to_be_bytes());
+            data.copy_from_slice(payload);
         });
         self.counters.udp_echoed += 1;
         Some(())
     }
+}
+
+/// The header of a UDP datagram of `length` bytes. The link fills in the checksums.
+#[inline(always)]
+fn write_ip_header(header: &mut [u8], local: IpAddr, peer: IpAddr, length: usize) {
+    const VERSION_4_NO_OPTIONS: u8 = 0x45;
+    const DONT_FRAGMENT: u8 = 0x40;
+    let (IpAddr::V4(local), IpAddr::V4(peer)) = (local, peer) else {
+        let repr = IpRepr::new(
+            local.into(),
+            peer.into(),
+            IpProtocol::Udp,
+            length,
+            HOP_LIMIT,
+        );
+        return repr.emit(header, &ChecksumCapabilities::ignored());
+    };
+    let [high, low] = ((IPV4_HEADER_LEN + length) as u16).to_be_bytes();
+    header[..4].copy_from_slice(&[VERSION_4_NO_OPTIONS, 0, high, low]);
+    header[4..12].copy_from_slice(&[
+        0,
+        0,
+        DONT_FRAGMENT,
+        0,
+        HOP_LIMIT,
+        IpProtocol::Udp.into(),
+        0,
+        0,
+    ]);
+    header[12..16].copy_from_slice(&local.octets());
+    header[16..].copy_from_slice(&peer.octets());
 }
