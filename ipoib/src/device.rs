@@ -1,7 +1,7 @@
 //! The interface as a smoltcp device. smoltcp reads and writes packets in the card's own buffers.
 
 use ironband_hca::Buffer;
-use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
+use smoltcp::phy::{self, ChecksumCapabilities, DeviceCapabilities, Medium};
 use smoltcp::time::Instant;
 
 use crate::Ipoib;
@@ -55,9 +55,7 @@ impl<'m> phy::Device for Ipoib<'m> {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
         capabilities.max_transmission_unit = PACKET_LEN_MAX;
-        capabilities.checksum.ipv4 = Checksum::None;
-        capabilities.checksum.tcp = Checksum::None;
-        capabilities.checksum.udp = Checksum::None;
+        capabilities.checksum = ChecksumCapabilities::ignored();
         capabilities
     }
 }

@@ -14,7 +14,7 @@ use crate::multicast::GroupKind;
 use crate::neighbours::NeighbourKind;
 use crate::queues::{DATAGRAM_LEN_MAX, INLINE_LEN};
 use crate::wire::ip::{FRAGMENT_UNIT, IPV4_HEADER_LEN, Ipv4Header, Layout, PACKET_LEN_MAX};
-use crate::wire::{EtherType, FRAME_HEADER_LEN, mss};
+use crate::wire::{EtherType, FRAME_HEADER_LEN, mld, mss};
 use crate::{Ipoib, Limits};
 
 /// Frames that may wait for one address to resolve.
@@ -232,17 +232,21 @@ impl<'m> Ipoib<'m> {
         if mss::is_syn(ip, packet) {
             mss::clamp(ip, packet, self.mtu());
         }
-        if let (NextHop::Gateway(IpAddr::V4(_)), Some(header)) =
-            (next_hop, Ipv4Header::of_mut(packet))
-        {
-            header.allow_fragmenting(self.outbox.next_ident());
+        match next_hop {
+            NextHop::Gateway(IpAddr::V4(_)) => {
+                if let Some(header) = Ipv4Header::of_mut(packet) {
+                    header.allow_fragmenting(self.outbox.next_ident());
+                }
+            }
+            NextHop::Group(IpAddr::V6(_)) => mld::mend(ip, packet),
+            _ => {}
         }
         frame[..FRAME_HEADER_LEN].copy_from_slice(&ip.ether_type().header());
         let hop = match next_hop {
             NextHop::Ourselves => return self.loop_back(frame),
             _ if self.carrier.is_none() => return self.counters.tx_drop_link_down += 1,
             NextHop::Neighbour(ip) | NextHop::Gateway(ip) => {
-                self.use_neighbour(ip).map(Hop::Neighbour)
+                self.use_neighbour(ip, true).map(Hop::Neighbour)
             }
             NextHop::Group(ip) => self.use_group(ip).map(Hop::Group),
         };

@@ -1,7 +1,7 @@
 //! From a completion to an IP packet that smoltcp may read: checksums, fragments, and the
 //! protocols that end in this crate.
 
-use ironband_hca::ib::Lid;
+use ironband_hca::ib::{Lid, Qpn};
 use ironband_hca::verbs::{Completion, Cq, Done, Error, Status};
 use ironband_hca::{Buffer, Id};
 
@@ -23,9 +23,15 @@ const WHOLE: u64 = 0;
 #[derive(Clone, Copy, Default)]
 struct Arrival {
     /// A datagram's source.
-    lid: Option<Lid>,
+    source: Option<(Lid, Qpn)>,
     /// The card has checked the IPv4 and the TCP or UDP checksum.
     is_checked: bool,
+}
+
+impl Arrival {
+    fn lid(self) -> Option<Lid> {
+        Some(self.source?.0)
+    }
 }
 
 impl<'m> Ipoib<'m> {
@@ -88,7 +94,7 @@ impl<'m> Ipoib<'m> {
                     _ => self.on_frame(
                         frame,
                         Arrival {
-                            lid: Some(source.lid),
+                            source: Some((source.lid, source.qpn)),
                             is_checked: checksum_ok,
                         },
                     ),
@@ -125,7 +131,7 @@ impl<'m> Ipoib<'m> {
         }
         let (kind, packet) = match EtherType::split(&mut frame) {
             Some((kind @ (EtherType::IPV4 | EtherType::IPV6), packet)) => (kind, packet),
-            Some((EtherType::ARP, packet)) => return self.on_arp(packet, arrival.lid),
+            Some((EtherType::ARP, packet)) => return self.on_arp(packet, arrival.lid()),
             Some(_) => return self.counters.rx_drop_unknown_type += 1,
             None => return self.counters.rx_drop_malformed += 1,
         };
@@ -137,6 +143,9 @@ impl<'m> Ipoib<'m> {
             self.counters.rx_checksums_offloaded += 1;
         } else if !ip.header_is_intact(packet) {
             return self.counters.rx_drop_checksum += 1;
+        }
+        if let Some(source) = arrival.source.filter(|_| self.neighbours.awaits_reply) {
+            self.on_possible_reply(ip.source(packet), source);
         }
         if ip.is_fragment
             || self.admit(
@@ -168,12 +177,17 @@ impl<'m> Ipoib<'m> {
                 return false;
             }
         } else if nd::is_message(ip, packet) {
-            self.on_discovery(ip, packet, arrival.lid);
+            self.on_discovery(ip, packet, arrival.lid());
             return false;
         } else if mss::is_syn(ip, packet)
             && let Some(source) = ip.source(packet)
         {
-            mss::clamp(ip, packet, self.mtu_towards(source));
+            // A connection may fail, and IPv6 cannot then be fragmented.
+            let mtu = match self.carrier {
+                Some(carrier) if !ip.is_ipv4 => carrier.datagram_mtu,
+                _ => self.mtu_towards(source),
+            };
+            mss::clamp(ip, packet, mtu);
         }
         true
     }

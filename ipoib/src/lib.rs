@@ -2,7 +2,7 @@
 //!
 //! smoltcp does ICMP, UDP and TCP on a bare IP medium with an MTU of 65535. [`Ipoib`] does all that
 //! depends on the link: ARP, neighbour discovery, paths, multicast groups, connections, DHCP, the
-//! next hop, IPv4 fragments, the MSS clamp, and the IPv4, TCP and UDP checksums.
+//! next hop, IPv4 fragments, the MSS clamp, and every checksum.
 //!
 //! Nothing here waits or reads a clock, so all of it runs in a DPC. One round is:
 //!

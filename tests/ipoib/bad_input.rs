@@ -118,6 +118,55 @@ fn each_kind_of_bad_frame_has_its_counter() {
 }
 
 #[test]
+fn packets_that_deserve_no_answer_are_counted_and_get_none() {
+    const ICMP: u8 = 1;
+    const TCP: u8 = 6;
+    let (mut cluster, [a]) = start("");
+    let stranger = Stranger::new(&mut cluster);
+    let (ours, all) = (
+        [STRANGER, address(0)],
+        [STRANGER, Ipv4Addr::new(192, 0, 2, 255)],
+    );
+    // A bare ACK to port 7, with its checksum towards the subnet's broadcast address.
+    let ack = [
+        0x13, 0x88, 0, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0x50, 0x10, 0, 0, 0x16, 0x7e, 0, 0,
+    ];
+    let unaddressed = [Ipv4Addr::UNSPECIFIED, Ipv4Addr::BROADCAST];
+    for (counter, ends, protocol, payload) in [
+        (
+            "ipoib.rx_drop_checksum",
+            ours,
+            ICMP,
+            vec![8, 0, 0, 0, 0, 0, 0, 0],
+        ),
+        (
+            "net.drop_icmp_other",
+            ours,
+            ICMP,
+            vec![3, 0, 0xfc, 0xff, 0, 0, 0, 0],
+        ),
+        ("net.drop_not_our_address", all, TCP, ack.to_vec()),
+        (
+            "net.drop_not_our_address",
+            unaddressed,
+            UDP,
+            udp(68, 67, b"lease"),
+        ),
+        ("net.drop_udp_no_socket", all, UDP, udp(5000, 5000, b"data")),
+        ("net.drop_unknown_protocol", all, 200, vec![0; 8]),
+    ] {
+        let before = (a.counter(counter), count(a, "tx_datagrams"));
+        stranger.send(link(a), &ipv4_frame(ends, protocol, [0, 0], &payload));
+        cluster.run_for(Duration::from_millis(10));
+        assert_eq!(
+            (a.counter(counter) - 1, count(a, "tx_datagrams")),
+            before,
+            "{counter}"
+        );
+    }
+}
+
+#[test]
 fn fragments_are_joined_in_any_order() {
     let (mut cluster, [a]) = start("");
     let stranger = Stranger::new(&mut cluster);

@@ -121,6 +121,24 @@ fn packets_go_as_datagrams_while_a_request_is_unanswered() {
 }
 
 #[test]
+fn tcp_over_ipv6_needs_no_connection() {
+    let (mut cluster, [a]) = start("mode=connected ip6=2001:db8::1");
+    let b = add(
+        &mut cluster,
+        "ip=192.0.2.2/24 mode=connected ip6=2001:db8::2",
+    );
+    cluster.wait_up(b);
+    on_fabric(&cluster, |fabric, _| {
+        fabric.set_filter(|_, packet| match is_request(packet) {
+            true => Verdict::Drop,
+            false => Verdict::Pass,
+        });
+    });
+    cluster.command(a, "echo 2001:db8::2 -c 1 -s 200000");
+    assert_eq!(count(a, "tx_connected") + count(a, "tx_drop_too_large"), 0);
+}
+
+#[test]
 fn a_broken_connection_is_made_again() {
     let (mut cluster, [a, _]) = start(CONNECTED);
     cluster.command(a, "ping 192.0.2.2 -c 1");

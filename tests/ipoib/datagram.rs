@@ -2,7 +2,7 @@
 
 use ironband_fabric::{BroadcastGroup, Mtu, Packet, carries_ip};
 use ironband_ipoib::{GroupError, NeighbourState, Resolution};
-use ironband_kernel::Limits;
+use ironband_kernel::{Limits, net};
 use ironband_tests::cluster::{Cluster, address};
 
 use crate::support::*;
@@ -160,8 +160,8 @@ fn an_address_that_never_answers_holds_up_nobody_else() {
 }
 
 #[test]
-fn a_stale_neighbour_is_probed_without_a_broadcast_or_a_loss() {
-    let (mut cluster, [a, _]) = start("");
+fn a_stale_neighbour_that_is_silent_is_probed_without_a_broadcast_or_a_loss() {
+    let (mut cluster, [a, b]) = start("");
     cluster.command(a, "ping 192.0.2.2 -c 1");
     cluster.run_for(seconds(20));
     assert_eq!(
@@ -169,8 +169,9 @@ fn a_stale_neighbour_is_probed_without_a_broadcast_or_a_loss() {
         NeighbourState::Stale
     );
     let packets = capture(&mut cluster, |cluster| {
-        drop(cluster.command(a, "ping 192.0.2.2 -c 2"))
+        drop(cluster.try_command(a, "echo 192.0.2.2 --udp -p 9 -c 2 -W 2"))
     });
+    assert_eq!(b.counter("net.udp_discarded"), 2);
     let arps: Vec<_> = packets
         .iter()
         .filter(|packet| packet.payload().starts_with(&ARP))
@@ -181,6 +182,15 @@ fn a_stale_neighbour_is_probed_without_a_broadcast_or_a_loss() {
         neighbour(a, address(1)).unwrap().state,
         NeighbourState::Reachable
     );
+}
+
+#[test]
+fn a_stale_neighbour_that_replies_needs_no_probe() {
+    let (mut cluster, [a, _]) = start("");
+    cluster.command(a, "ping 192.0.2.2 -c 1; sleep 20");
+    let before = count(a, "solicitations_sent");
+    cluster.command(a, "ping 192.0.2.2 -c 60");
+    assert_eq!(count(a, "solicitations_sent"), before);
 }
 
 #[test]
@@ -294,6 +304,55 @@ fn a_joined_group_is_heard_across_a_link_flap_until_it_is_left() {
     let before = count(b, "rx_datagrams");
     cluster.command(b, "multicast leave 239.1.2.3");
     assert_eq!((heard(&mut cluster), count(b, "rx_datagrams")), (0, before));
+}
+
+#[test]
+fn a_group_is_held_until_the_last_client_has_left_or_closed() {
+    let (mut cluster, [a, b]) = start("");
+    let group = [239, 1, 2, 3].into();
+    let heard = |cluster: &mut Cluster| {
+        cluster.run_for(seconds(1));
+        cluster.try_command(a, "echo 239.1.2.3 --udp -c 1").is_ok()
+    };
+    let [first, second] = [(); 2].map(|()| b.node.client().unwrap());
+    assert_eq!(
+        first.join_group(address(0).into()),
+        Err(net::Error::InvalidAddress)
+    );
+    assert_eq!(
+        (first.join_group(group), second.join_group(group)),
+        (Ok(()), Ok(()))
+    );
+    assert_eq!(first.leave_group(group), Ok(()));
+    assert_eq!(first.leave_group(group), Err(net::Error::NotJoined));
+    assert!(heard(&mut cluster));
+    drop(second);
+    assert!(!heard(&mut cluster));
+    let left = b.node.layers(|_, _, ipoib| ipoib.leave(group));
+    assert_eq!(left, Some(Err(GroupError::NotJoined(group))));
+    let joins = (0..17).filter(|&last| first.join_group([239, 0, 1, last].into()).is_ok());
+    assert_eq!(joins.count(), 16);
+}
+
+#[test]
+fn mld_reports_a_join_as_excluding_no_source_and_a_leave_as_including_none() {
+    let (mut cluster, [a, router]) = start("");
+    cluster.command(router, "multicast join ff02::16; sleep 1");
+    let line = "multicast join ff05::99; sleep 1; multicast leave ff05::99; sleep 1";
+    let packets = capture(&mut cluster, |cluster| drop(cluster.command(a, line)));
+    // After the frame's header, IPv6's and a hop-by-hop header.
+    let messages = packets
+        .iter()
+        .filter(|packet| carries_ip(packet))
+        .map(|packet| &packet.payload()[52..]);
+    let records: Vec<u8> = messages
+        .filter(|message| message[0] == 143)
+        .map(|report| report[8])
+        .collect();
+    assert_eq!(
+        (records, count(router, "rx_drop_checksum")),
+        (vec![4, 3], 0)
+    );
 }
 
 #[test]

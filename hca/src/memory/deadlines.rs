@@ -55,6 +55,11 @@ impl<'m, K> Deadlines<'m, K> {
         (self.len > 0).then(|| self.heap[0].0)
     }
 
+    /// When the timer of `id`'s slot is due, if it is running.
+    pub fn due(&self, id: Id<K>) -> Option<Instant> {
+        Some(self.heap[(*self.positions.get(id.index())?)? as usize].0)
+    }
+
     /// Stops and returns the timer that is most overdue.
     pub fn pop_due(&mut self, now: Instant) -> Option<Id<K>> {
         let &(_, id) = self.heap[..self.len]

@@ -9,7 +9,7 @@ mod upkeep;
 use core::net::IpAddr;
 
 use ironband_cm::{Path, PathLookup};
-use ironband_hca::ib::Lid;
+use ironband_hca::ib::{Lid, Qpn};
 use ironband_hca::{Arena, BufferQueue, Duration, Handle, Id, Instant, Map, OutOfMemory};
 
 use crate::addresses::NextHop;
@@ -25,6 +25,8 @@ pub use report::{NeighbourInfo, NeighbourState, Resolution};
 
 /// How long an answer is trusted. It bounds the recovery from a peer's unannounced reboot or move.
 const REACHABLE_FOR: Duration = Duration::from_secs(10);
+/// How long a stale neighbour has to answer an ordinary packet before it is probed.
+const PROBE_DELAY: Duration = Duration::from_secs(1);
 /// An entry used this recently is not evicted for a stranger.
 const ACTIVE_FOR: Duration = Duration::from_secs(30);
 /// One neighbour's solicitations are answered no more often than this.
@@ -41,6 +43,10 @@ enum Reach {
     /// Once `until` has passed, the next packet starts a probe.
     Confirmed {
         until: Instant,
+    },
+    /// Stale and just sent to. A reply before `due` saves the probe.
+    Awaiting {
+        due: Instant,
     },
     Probing {
         sent: u8,
@@ -91,6 +97,8 @@ pub(crate) struct Neighbours<'m> {
     by_ip: Map<'m, IpAddr, NeighbourId>,
     /// The last one sent to, which is usually the next. May be stale.
     latest: Option<NeighbourId>,
+    /// Whether that one may be [`Reach::Awaiting`].
+    pub(crate) awaits_reply: bool,
     strangers: RateLimit,
 }
 
@@ -101,6 +109,7 @@ impl<'m> Neighbours<'m> {
             table: Table::new(arena, NAME, capacity)?,
             by_ip: Map::new(arena, NAME, capacity)?,
             latest: None,
+            awaits_reply: false,
             strangers: RateLimit::new(STRANGER_INTERVAL, capacity as u64),
         })
     }
@@ -130,8 +139,9 @@ impl<'m> Neighbours<'m> {
 
 impl Ipoib<'_> {
     /// The entry for a neighbour that we are about to send to. It is made or checked as needed.
+    /// `may_reply`: what is sent may draw a reply, which would do for a check.
     #[inline(always)]
-    pub(crate) fn use_neighbour(&mut self, ip: IpAddr) -> Option<NeighbourId> {
+    pub(crate) fn use_neighbour(&mut self, ip: IpAddr, may_reply: bool) -> Option<NeighbourId> {
         let (now, neighbours) = (self.now, &self.neighbours);
         let id = match neighbours.latest {
             Some(id)
@@ -147,15 +157,64 @@ impl Ipoib<'_> {
         };
         let neighbour = self.neighbours.get_mut(id)?;
         neighbour.active_until = now + ACTIVE_FOR;
-        match neighbour.reach {
-            Reach::Confirmed { until } if now < until => {}
-            Reach::Probing { .. } => {}
-            Reach::Confirmed { .. } | Reach::Failed { .. } => {
-                neighbour.reach = Reach::UNKNOWN;
-                self.neighbours.table.wake(id);
-            }
+        if !matches!(neighbour.reach, Reach::Confirmed { until } if now < until) {
+            self.check_neighbour(id, may_reply);
         }
         Some(id)
+    }
+
+    #[inline(never)]
+    fn check_neighbour(&mut self, id: NeighbourId, may_reply: bool) -> Option<()> {
+        let table = &mut self.neighbours.table;
+        let neighbour = table.pool.get_mut(id)?;
+        match neighbour.reach {
+            Reach::Probing { .. } => {}
+            Reach::Awaiting { .. } if may_reply => self.neighbours.awaits_reply = true,
+            Reach::Confirmed { .. } if may_reply && table.timers.due(id).is_none() => {
+                let due = self.now + PROBE_DELAY;
+                (neighbour.reach, self.neighbours.awaits_reply) = (Reach::Awaiting { due }, true);
+                table.timers.set(id, due);
+            }
+            _ => {
+                neighbour.reach = Reach::UNKNOWN;
+                table.wake(id);
+            }
+        }
+        Some(())
+    }
+
+    /// A datagram from the latest neighbour's address, LID and QP says all that ARP would.
+    #[inline(never)]
+    pub(crate) fn on_possible_reply(
+        &mut self,
+        ip: Option<IpAddr>,
+        source: (Lid, Qpn),
+    ) -> Option<()> {
+        let (id, table) = (self.neighbours.latest?, &mut self.neighbours.table);
+        let Some(
+            neighbour @ &mut Neighbour {
+                reach: Reach::Awaiting { due },
+                ..
+            },
+        ) = table.pool.get_mut(id)
+        else {
+            self.neighbours.awaits_reply = false;
+            return None;
+        };
+        if (ip?, source)
+            == (
+                neighbour.ip,
+                (neighbour.path?.dlid, neighbour.address?.qpn()),
+            )
+        {
+            let until = self.now + self.random.jitter(REACHABLE_FOR);
+            (neighbour.reach, self.neighbours.awaits_reply) = (Reach::Confirmed { until }, false);
+            // Any other work for the entry would have moved its timer.
+            if table.timers.due(id) == Some(due) {
+                table.timers.cancel(id);
+            }
+        }
+        Some(())
     }
 
     #[inline(never)]

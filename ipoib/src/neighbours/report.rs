@@ -124,7 +124,7 @@ impl Ipoib<'_> {
         let (Some(carrier), true, false) = (self.carrier, on_link, has_failed) else {
             return Resolution::Unreachable;
         };
-        let Some(id) = self.use_neighbour(ip) else {
+        let Some(id) = self.use_neighbour(ip, false) else {
             return Resolution::Unreachable;
         };
         let state = |ipoib: &Self| {

@@ -37,8 +37,11 @@ impl<'m> Ipoib<'m> {
     fn tend_reach(&mut self, id: NeighbourId) -> Option<Instant> {
         let now = self.now;
         let neighbour = self.neighbours.get_mut(id)?;
+        if matches!(neighbour.reach, Reach::Awaiting { .. }) {
+            neighbour.reach = Reach::UNKNOWN;
+        }
         match neighbour.reach {
-            Reach::Confirmed { .. } => None,
+            Reach::Confirmed { .. } | Reach::Awaiting { .. } => None,
             Reach::Probing { due, .. } | Reach::Failed { until: due } if now < due => Some(due),
             Reach::Failed { .. } => {
                 self.remove_neighbour(id);

@@ -1,7 +1,7 @@
 //! IPv4 and IPv6 headers, and the checksums of what they carry.
 //!
-//! smoltcp leaves the IPv4, TCP and UDP checksums to this crate, because whether the card covers
-//! them is decided per packet.
+//! smoltcp leaves every checksum to this crate, because whether the card covers one is decided per
+//! packet.
 
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::ops::Range;
@@ -12,6 +12,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use super::EtherType;
 use super::checksum::Sum;
 
+const ICMP: u8 = 1;
 pub(crate) const TCP: u8 = 6;
 pub(crate) const UDP: u8 = 17;
 pub(crate) const ICMPV6: u8 = 58;
@@ -273,19 +274,22 @@ impl Layout {
     #[inline(always)]
     fn pseudo_header(self, packet: &[u8], len: usize) -> Sum {
         match self.is_ipv4 {
+            true if self.protocol == ICMP => Sum::default(),
             true => Sum::pseudo_header(&packet[Ipv4Header::ADDRESSES], self.protocol, len as u16),
             false => Sum::pseudo_header(&packet[Ipv6Header::ADDRESSES], self.protocol, len as u16),
         }
     }
 
     pub(crate) fn header_is_intact(self, packet: &[u8]) -> bool {
-        !self.is_ipv4
-            || Sum::default()
-                .add(&packet[..self.payload().start])
-                .is_valid()
+        let header = &packet[..self.header_len];
+        match header.try_into() {
+            _ if !self.is_ipv4 => true,
+            Ok(plain) => Sum::ipv4_header(plain).is_valid(),
+            Err(_) => Sum::default().add(header).is_valid(),
+        }
     }
 
-    /// Whether the transport checksum is right, for a protocol that sums a pseudo-header.
+    /// Whether the transport checksum is right, for a protocol that has one.
     pub(crate) fn payload_sums(self, packet: &[u8]) -> bool {
         let mut payload = &packet[self.payload()];
         if let Some((udp, _)) = self.udp(packet) {
@@ -299,20 +303,29 @@ impl Layout {
             .is_valid()
     }
 
-    /// Checks TCP and UDP. smoltcp checks ICMP itself.
-    pub(crate) fn payload_is_intact(self, packet: &[u8]) -> bool {
-        !matches!(self.protocol, TCP | UDP) || self.payload_sums(packet)
+    #[inline(always)]
+    fn has_payload_checksum(self) -> bool {
+        matches!(
+            (self.protocol, self.is_ipv4),
+            (TCP | UDP, _) | (ICMP, true) | (ICMPV6, false)
+        )
     }
 
-    /// Fills in the IPv4, TCP and UDP checksums.
+    /// Checks TCP, UDP and ICMP.
+    pub(crate) fn payload_is_intact(self, packet: &[u8]) -> bool {
+        !self.has_payload_checksum() || self.payload_sums(packet)
+    }
+
+    /// Fills in the IPv4, TCP, UDP and ICMP checksums.
+    #[inline(always)]
     pub(crate) fn seal(self, packet: &mut [u8]) {
         self.seal_header(packet);
-        if matches!(self.protocol, TCP | UDP) {
+        if self.has_payload_checksum() {
             self.seal_payload(packet);
         }
     }
 
-    /// Fills in the TCP, UDP or ICMPv6 checksum.
+    /// Fills in the TCP, UDP or ICMP checksum.
     pub(crate) fn seal_payload(self, packet: &mut [u8]) {
         self.set_payload_checksum(packet, [0; 2]);
         let payload = &packet[self.payload()];

@@ -10,6 +10,7 @@ mod checksum;
 pub(crate) mod connected;
 pub(crate) mod dhcp;
 pub(crate) mod ip;
+pub(crate) mod mld;
 pub(crate) mod mss;
 pub(crate) mod nd;
 

@@ -221,11 +221,11 @@ fn close(scope: Scope<'_>, id: Id<ClientSlot>) {
         return;
     };
     scope.manage(|management| management.close_client(owner));
-    scope
-        .stack
-        .net
-        .borrow_mut()
-        .close_owner(id.to_bits(), scope.task.now());
+    scope.stack.net.borrow_mut().close_owner(
+        id.to_bits(),
+        scope.task.now(),
+        &mut scope.stack.ipoib.borrow_mut(),
+    );
     scope.table().close_client(id);
 }
 

@@ -4,8 +4,6 @@
     reason = "there is no heap to box a reason in"
 )]
 
-use core::net::IpAddr;
-
 use ironband_settings::command::{self, Command, Probe};
 
 use super::diagnosis::Diagnosis;
@@ -13,6 +11,7 @@ use super::reason::Reason;
 use super::{Console, reports};
 use crate::apps::tally::Tally;
 use crate::apps::{self, span};
+use crate::net::Sockets;
 use crate::stack::Stack;
 use crate::{Ending, net};
 
@@ -45,7 +44,11 @@ impl<'m> Console<'_, 'm> {
                 reports::settings_errors(node);
             }
             Command::Link { up } => self.stack()?.ipoib.borrow_mut().set_enabled(up),
-            Command::Multicast { join, group } => self.multicast(join, group)?,
+            Command::Multicast { join, group } => {
+                self.stack()?;
+                Sockets::set_membership(node, Sockets::CONSOLE, group, join)
+                    .map_err(Reason::new)?;
+            }
             Command::Sleep(time) => self.keyboard.watch(node.task().sleep(span(time))).await?,
             Command::Shutdown => self.ending = Some(Ending::PowerOff),
             Command::Reboot => self.ending = Some(Ending::Reboot),
@@ -102,21 +105,5 @@ impl<'m> Console<'_, 'm> {
         }
         writeln!(node, "status: {diagnosis}");
         Ok(())
-    }
-
-    fn multicast(&self, join: bool, group: IpAddr) -> Result<(), Reason> {
-        let stack = self.stack()?;
-        let (mut ipoib, mut net) = (stack.ipoib.borrow_mut(), stack.net.borrow_mut());
-        self.node.task().poll_again();
-        net.set_membership(group, join).map_err(Reason::new)?;
-        let outcome = if join {
-            ipoib.join(group)
-        } else {
-            ipoib.leave(group)
-        };
-        if join && outcome.is_err() {
-            net.set_membership(group, false).map_err(Reason::new)?;
-        }
-        outcome.map_err(Reason::new)
     }
 }

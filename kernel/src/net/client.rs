@@ -1,13 +1,13 @@
 //! How an application opens sockets.
 
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use super::{Error, Sockets, TcpListener, TcpStream, UdpSocket};
 use crate::{Client, Node};
 
 impl<'m> Sockets<'m> {
     /// The owner of the console's sockets. No client has this token.
-    const CONSOLE: u64 = u64::MAX;
+    pub(crate) const CONSOLE: u64 = u64::MAX;
 
     pub(crate) fn for_console(node: Node<'m>) -> Result<Self, Error> {
         Self::for_owner(node, Self::CONSOLE)
@@ -16,6 +16,22 @@ impl<'m> Sockets<'m> {
     fn for_owner(node: Node<'m>, owner: u64) -> Result<Self, Error> {
         let stack = node.stack().or(Err(Error::NoAddress))?;
         Ok(Self::new(&stack.net, node.task(), owner))
+    }
+
+    /// Joins or leaves an IP multicast group for `owner`.
+    pub(crate) fn set_membership(
+        node: Node<'m>,
+        owner: u64,
+        group: IpAddr,
+        member: bool,
+    ) -> Result<(), Error> {
+        let stack = node.stack().or(Err(Error::NoAddress))?;
+        let (mut net, link) = (stack.net.borrow_mut(), &mut stack.ipoib.borrow_mut());
+        node.task().poll_again();
+        match member {
+            true => net.join(owner, group, link),
+            false => net.leave(owner, group, link),
+        }
     }
 }
 
@@ -47,5 +63,22 @@ impl<'m> Client<'m> {
     /// [`Error::PortInUse`] or [`Error::Full`].
     pub fn udp_bind(&self, port: u16) -> Result<UdpSocket<'m>, Error> {
         self.sockets()?.udp_bind(port)
+    }
+
+    /// Has the node's UDP sockets receive an IP multicast group, until this client leaves it or
+    /// closes. The node holds 16 memberships, of all clients and the console together.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAddress`] if it is not a multicast address, or [`Error::Full`].
+    pub fn join_group(&self, group: IpAddr) -> Result<(), Error> {
+        Sockets::set_membership(self.node(), self.token(), group, true)
+    }
+
+    /// Undoes [`Self::join_group`].
+    ///
+    /// # Errors
+    /// [`Error::NotJoined`].
+    pub fn leave_group(&self, group: IpAddr) -> Result<(), Error> {
+        Sockets::set_membership(self.node(), self.token(), group, false)
     }
 }

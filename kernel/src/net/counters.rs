@@ -32,6 +32,8 @@ counters! {
     drop_unknown_protocol,
     /// Echo replies that no ping is waiting for.
     drop_icmp_no_socket,
+    /// ICMP messages other than echoes, such as errors and router advertisements.
+    drop_icmp_other,
     drop_udp_no_socket,
     /// Datagrams whose echo could start a loop between two services.
     drop_udp_echo_loop,

@@ -10,12 +10,16 @@ pub enum Error {
     /// There is no card, or no address of the peer's family yet.
     #[error("this node has no address to send from")]
     NoAddress,
-    /// The address is unspecified, the port is 0, or TCP was asked to reach a group.
+    /// The address is unspecified, the port is 0, TCP was asked to reach a group, or what was to
+    /// be joined is not one.
     #[error("that address or port cannot be used here")]
     InvalidAddress,
     /// Another socket, or the echo or discard service, has the port.
     #[error("port {0} is in use")]
     PortInUse(u16),
+    /// The group to leave was not joined.
+    #[error("that group has not been joined")]
+    NotJoined,
     /// A limit was reached.
     #[error(transparent)]
     Full(#[from] PoolFull),
@@ -48,9 +52,10 @@ impl embedded_io_async::Error for Error {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::NoAddress => ErrorKind::AddrNotAvailable,
-            Self::InvalidAddress | Self::TooLarge { .. } | Self::BufferTooSmall(_) => {
-                ErrorKind::InvalidInput
-            }
+            Self::InvalidAddress
+            | Self::NotJoined
+            | Self::TooLarge { .. }
+            | Self::BufferTooSmall(_) => ErrorKind::InvalidInput,
             Self::PortInUse(_) => ErrorKind::AddrInUse,
             Self::Full(_) => ErrorKind::OutOfMemory,
             Self::Refused => ErrorKind::ConnectionRefused,

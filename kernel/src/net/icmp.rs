@@ -41,7 +41,7 @@ impl IcmpSocket<'_> {
             let sequence = entry.socket.sequence_base.wrapping_add(sequence);
             let socket = entry.socket.icmp();
             check_size(bytes, socket.payload_send_capacity() - HEADER_BYTES)?;
-            // An echo message has the same layout in both versions. smoltcp adds the checksum.
+            // An echo message has the same layout in both versions. The link adds the checksum.
             let mut message = match socket.send(HEADER_BYTES + bytes, peer.into()) {
                 Ok(buffer) => Icmpv4Packet::new_unchecked(buffer),
                 Err(SendError::BufferFull) => return Ok(Attempt::Wait),

@@ -126,7 +126,7 @@ impl Net<'_> {
     /// `None` for a malformed packet.
     fn route(&mut self, arrival: &mut Arrival<'_, impl TxToken>) -> Option<Flow> {
         let header = Header::read(arrival.packet)?;
-        if self.stopped || !self.is_for_us(header.destination) {
+        if self.stopped || !self.is_for_us(&header) {
             self.counters.drop_not_our_address += 1;
             return Some(Flow::Continue);
         }
@@ -146,17 +146,23 @@ impl Net<'_> {
             }
             _ => {
                 self.counters.drop_unknown_protocol += 1;
-                self.leave_to_interface(arrival);
+                self.refuse(&header, arrival);
             }
         }
         Some(Flow::Continue)
     }
 
     #[inline(always)]
-    fn is_for_us(&self, destination: IpAddr) -> bool {
-        self.owns(destination)
-            || self.interface.has_multicast_group(destination)
-            || self.is_broadcast(destination)
+    fn is_for_us(&self, header: &Header<'_>) -> bool {
+        self.owns(header.destination) || self.is_for_our_group(header)
+    }
+
+    /// TCP has no groups, and a node with no address yet is asking a DHCP server.
+    fn is_for_our_group(&self, header: &Header<'_>) -> bool {
+        let destination = header.destination;
+        (self.interface.has_multicast_group(destination) || self.is_broadcast(destination))
+            && header.protocol != IpProtocol::Tcp
+            && !header.source.is_unspecified()
     }
 
     #[inline(always)]
@@ -175,6 +181,13 @@ impl Net<'_> {
     /// smoltcp answers a ping, and refuses the rest with a reset or an ICMP error.
     fn leave_to_interface(&mut self, arrival: &mut Arrival<'_, impl TxToken>) {
         arrival.deliver(&mut self.interface, &mut self.no_sockets);
+    }
+
+    /// A packet to a group draws no error, which would come from every member.
+    fn refuse(&mut self, header: &Header<'_>, arrival: &mut Arrival<'_, impl TxToken>) {
+        if self.owns(header.destination) {
+            self.leave_to_interface(arrival);
+        }
     }
 
     fn on_icmp(
@@ -202,9 +215,11 @@ impl Net<'_> {
                 Some(id) => return self.enqueue(id, header.payload.len(), arrival),
                 None => self.counters.drop_icmp_no_socket += 1,
             }
-        } else {
-            self.counters.icmp_echo_requests += u64::from(kind == request);
+        } else if kind == request {
+            self.counters.icmp_echo_requests += 1;
             self.leave_to_interface(arrival);
+        } else {
+            self.counters.drop_icmp_other += 1;
         }
         Some(Flow::Continue)
     }
@@ -223,7 +238,7 @@ impl Net<'_> {
             return self.enqueue(id, udp.payload().len(), arrival);
         } else {
             self.counters.drop_udp_no_socket += 1;
-            self.leave_to_interface(arrival);
+            self.refuse(header, arrival);
         }
         Some(Flow::Continue)
     }
@@ -279,7 +294,7 @@ impl Net<'_> {
         );
         let mut id = self.table.find(&Key::Tcp { port, peer });
         if tcp.syn() && !tcp.ack() && !tcp.rst() {
-            if !self.owns(header.destination) || self.is_broadcast(peer.ip()) {
+            if self.is_broadcast(peer.ip()) {
                 return None;
             }
             id = id.filter(|&id| !self.end_time_wait(id));

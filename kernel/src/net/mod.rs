@@ -9,6 +9,7 @@ mod client;
 mod counters;
 mod egress;
 mod error;
+mod groups;
 mod icmp;
 mod ingress;
 mod services;
@@ -20,7 +21,7 @@ mod tcp;
 mod tests;
 mod udp;
 
-use core::net::{IpAddr, Ipv4Addr};
+use core::net::Ipv4Addr;
 
 use ironband_hca::{Arena, Duration, Instant, OutOfMemory, Random, Usage};
 use ironband_ipoib::Ipoib;
@@ -83,6 +84,7 @@ pub(crate) struct Net<'m> {
     table: Table<'m>,
     /// For packets that belong to no socket, which smoltcp answers or refuses by itself.
     no_sockets: SocketSet<'m>,
+    memberships: groups::Memberships,
     reports: egress::Reports,
     /// The link's generation when its addresses were last copied.
     generation: Option<u32>,
@@ -110,6 +112,7 @@ impl<'m> Net<'m> {
             broadcast: None,
             table: Table::new(arena, limits, random.next_u32() as u16)?,
             no_sockets: SocketSet::new(&mut [][..]),
+            memberships: groups::Memberships::new(),
             reports: egress::Reports::default(),
             generation: None,
             blocked_until: None,
@@ -169,22 +172,9 @@ impl<'m> Net<'m> {
         Some(self.blocked_until.map_or(due, |retry| due.max(retry)))
     }
 
-    /// Starts or stops accepting a group's packets. The link must be told too.
-    pub(crate) fn set_membership(&mut self, group: IpAddr, member: bool) -> Result<(), Error> {
-        use smoltcp::iface::MulticastError;
-        let outcome = match member {
-            true => self.interface.join_multicast_group(group),
-            false => self.interface.leave_multicast_group(group),
-        };
-        self.reports.send_now();
-        outcome.map_err(|error| match error {
-            MulticastError::GroupTableFull => ironband_hca::PoolFull("IP multicast groups").into(),
-            MulticastError::Unaddressable => Error::InvalidAddress,
-        })
-    }
-
-    /// Closes every socket and listener that a client opened.
-    pub(crate) fn close_owner(&mut self, owner: u64, now: Instant) {
+    /// Closes every socket and listener that a client opened, and leaves its groups.
+    pub(crate) fn close_owner(&mut self, owner: u64, now: Instant, link: &mut Ipoib<'m>) {
+        self.leave_all(owner, link);
         self.table.close_where(now, |client| client == owner);
     }
 

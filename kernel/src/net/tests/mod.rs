@@ -2,7 +2,7 @@
 
 mod pair;
 
-use core::net::{Ipv4Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::vec;
 use std::vec::Vec;
 
@@ -160,7 +160,8 @@ fn closing_a_client_ends_its_calls_and_frees_what_it_forgot() {
         .unwrap();
     pair.nets[0]
         .borrow_mut()
-        .close_owner(1, pair.schedule.now());
+        .table
+        .close_where(pair.schedule.now(), |owner| owner == 1);
     assert_eq!(pair.run(stream.read(&mut [0])), Err(Error::Closed));
     pair.sleep(11);
     assert_eq!((pair.used(0), other.port()), (1, 2));

@@ -2,7 +2,7 @@
 
 use core::cell::RefCell;
 use core::mem::MaybeUninit;
-use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::pin::pin;
 use core::task::{Context, Poll, Waker};
 use std::boxed::Box;
@@ -11,7 +11,7 @@ use std::vec;
 use std::vec::Vec;
 
 use ironband_hca::Schedule;
-use smoltcp::phy::{DeviceCapabilities, Medium, RxToken, TxToken};
+use smoltcp::phy::{ChecksumCapabilities, DeviceCapabilities, Medium, RxToken, TxToken};
 
 use crate::net::*;
 
