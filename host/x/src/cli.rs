@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::commands::{bench, card, check_config, lab, lint, probe, run, sim, test};
-use crate::process;
+use crate::commands::{bench, card, check_config, decode, lab, lint, probe, run, sim, test};
+use crate::{flash, image, process};
 
 const EXIT_FAILED: u8 = 1;
 const EXIT_USAGE: u8 = 2;
@@ -36,6 +36,12 @@ enum Command {
     CheckConfig(check_config::Args),
     /// Measure the firmware beside Linux and iPXE
     Bench(bench::Args),
+    /// Build the appliance's disk image
+    Image(image::Args),
+    /// Write a disk image to a disk, and verify it
+    Flash(flash::Args),
+    /// Print a recorded console with its defmt frames decoded
+    Decode(decode::Args),
     /// Run the tests
     Test(test::Args),
     /// Run the formatters, the linters and the type checker
@@ -54,6 +60,9 @@ impl Command {
             Self::Sim(args) => sim::run(&args),
             Self::CheckConfig(args) => check_config::run(&args),
             Self::Bench(args) => bench::run(&args),
+            Self::Image(args) => image::run(&args),
+            Self::Flash(args) => flash::run(&args),
+            Self::Decode(args) => decode::run(&args),
             Self::Test(args) => test::run(&args),
             Self::Lint => lint::run(),
         }

@@ -15,7 +15,7 @@ pub(crate) const TARGET: &str = "x86_64-unknown-none";
 const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 
 /// The standard firmware's ELF.
-pub(crate) fn build() -> Result<PathBuf> {
+pub fn build() -> Result<PathBuf> {
     static BUILT: OnceLock<PathBuf> = OnceLock::new();
     if let Some(elf) = BUILT.get() {
         return Ok(elf.clone());
@@ -25,7 +25,7 @@ pub(crate) fn build() -> Result<PathBuf> {
 }
 
 /// The ELF of one of the examples in kernel/x86.
-pub(crate) fn build_example(name: &str) -> Result<PathBuf> {
+pub fn build_example(name: &str) -> Result<PathBuf> {
     build_target("--example", name)
 }
 
@@ -47,6 +47,22 @@ pub(crate) fn check_elf(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A filter that turns the defmt frames on the console of `elf` into lines.
+pub(crate) fn log_decoder(elf: &Path) -> Result<Command> {
+    let program = project::build(&mut decoder_cargo("build"));
+    let mut decoder = Command::new(program.context("cannot build the defmt decoder")?);
+    decoder.arg(elf);
+    Ok(decoder)
+}
+
+/// `cargo` with these words, for the decoder. It has much to compile and little to do, so it is
+/// not optimised.
+pub(crate) fn decoder_cargo(words: &str) -> Command {
+    project::cargo(&format!(
+        "{words} --package ironband-defmt --config profile.dev.opt-level=0"
+    ))
+}
+
 fn build_target(kind: &str, name: &str) -> Result<PathBuf> {
     let mut cargo = cargo("build --release --package ironband-x86")?;
     project::build(cargo.args([kind, name])).context("cannot build the firmware")
@@ -64,6 +80,7 @@ pub fn cargo(words: &str) -> Result<Command> {
         answer.map(|path| PathBuf::from(path.trim_end()))
     };
     let mut cargo = project::cargo(words);
+    cargo.args(["--config", &crate::image::reproducible_flags()?]);
     cargo.args(["--target", TARGET]);
     if rustc(&["--print", "target-libdir", "--target", TARGET])?.exists() {
         return Ok(cargo);

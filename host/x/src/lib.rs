@@ -5,13 +5,17 @@ mod cli;
 mod commands;
 #[doc(hidden)]
 pub mod firmware;
+mod flash;
+mod image;
 mod input;
 mod lab;
 mod process;
 mod project;
+mod sysfs;
 mod terminal;
 #[doc(hidden)]
 pub mod tools;
+mod vfio;
 mod vfio_user;
 
 pub use cli::main;

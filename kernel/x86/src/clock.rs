@@ -71,10 +71,19 @@ impl Reference<'_> {
         let once = || {
             let cycles = cpu::cycles();
             let (reference, alarm) = ((self.read)(), apic::timer_ticks_left());
-            Sample { cycles, reference, alarm, spread_cycles: cpu::cycles() - cycles }
+            Sample {
+                cycles,
+                reference,
+                alarm,
+                spread_cycles: cpu::cycles() - cycles,
+            }
         };
         let tighter = |best: Sample, next: Sample| {
-            if next.spread_cycles < best.spread_cycles { next } else { best }
+            if next.spread_cycles < best.spread_cycles {
+                next
+            } else {
+                best
+            }
         };
         (1..SAMPLE_ATTEMPTS).map(|_| once()).fold(once(), tighter)
     }
@@ -113,16 +122,30 @@ impl Reference<'_> {
 pub fn init(acpi: &Acpi) -> Result<&'static Clock, NoTimer> {
     let by_pm_timer = acpi.pm_timer.and_then(|timer| {
         let read = &|| timer.read();
-        Reference { name: "PM timer", hz: PM_TIMER_HZ, mask: PM_TIMER_MASK, read }.calibrate()
+        Reference {
+            name: "PM timer",
+            hz: PM_TIMER_HZ,
+            mask: PM_TIMER_MASK,
+            read,
+        }
+        .calibrate()
     });
-    let clock = by_pm_timer.or_else(|| by_hpet(acpi.hpet.as_ref()?)).or_else(by_pit);
+    let clock = by_pm_timer
+        .or_else(|| by_hpet(acpi.hpet.as_ref()?))
+        .or_else(by_pit);
     clock.map(|clock| CLOCK.call_once(|| clock)).ok_or(NoTimer)
 }
 
 fn by_hpet(hpet: &Hpet) -> Option<Clock> {
     let hz = FEMTOS_PER_SECOND.checked_div(hpet.period_fs.read().into())?;
     hpet.config.write(hpet.config.read() | HPET_ENABLE);
-    Reference { name: "HPET", hz, mask: u32::MAX, read: &|| hpet.counter.read() }.calibrate()
+    Reference {
+        name: "HPET",
+        hz,
+        mask: u32::MAX,
+        read: &|| hpet.counter.read(),
+    }
+    .calibrate()
 }
 
 fn by_pit() -> Option<Clock> {
@@ -138,12 +161,21 @@ fn by_pit() -> Option<Clock> {
         Port::new(PIT_COMMAND).write(PIT_LATCH);
         u32::from(!u16::from_le_bytes([counter().read(), counter().read()]))
     };
-    Reference { name: "PIT", hz: PIT_HZ, mask: u16::MAX.into(), read }.calibrate()
+    Reference {
+        name: "PIT",
+        hz: PIT_HZ,
+        mask: u16::MAX.into(),
+        read,
+    }
+    .calibrate()
 }
 
 /// A ratio below one, in units of 2^-64.
 fn fraction(numerator: u64, denominator: u64) -> Option<u64> {
-    (u128::from(numerator) << u64::BITS).checked_div(denominator.into())?.try_into().ok()
+    (u128::from(numerator) << u64::BITS)
+        .checked_div(denominator.into())?
+        .try_into()
+        .ok()
 }
 
 #[inline]

@@ -31,7 +31,11 @@ pub fn stop(report: fmt::Arguments<'_>) -> ! {
         1 => console::println!("\npanic: another while reporting the first"),
         _ => cpu::halt_for_good(),
     }
-    if EXITS_QEMU.load(Relaxed) { power::exit(ExitStatus::Panicked) } else { power::halt() }
+    if EXITS_QEMU.load(Relaxed) {
+        power::exit(ExitStatus::Panicked)
+    } else {
+        power::halt()
+    }
 }
 
 #[panic_handler]
@@ -44,5 +48,7 @@ fn panic(info: &PanicInfo<'_>) -> ! {
 
 #[defmt::panic_handler]
 fn defmt_panic() -> ! {
-    stop(format_args!("a defmt assertion failed; boot with defmt=on to see which"))
+    stop(format_args!(
+        "a defmt assertion failed; boot with defmt=on to see which"
+    ))
 }

@@ -25,8 +25,16 @@ pub struct Idle {
 
 impl Idle {
     pub fn new(clock: &'static Clock, input_interrupts: bool) -> Self {
-        let sleep_max = if input_interrupts { INPUT_CHECK } else { INPUT_POLL };
-        Self { clock, sleep_max, alarm: NEVER }
+        let sleep_max = if input_interrupts {
+            INPUT_CHECK
+        } else {
+            INPUT_POLL
+        };
+        Self {
+            clock,
+            sleep_max,
+            alarm: NEVER,
+        }
     }
 
     /// Returns at `deadline`, after an interrupt, or sooner. The caller then runs a round.
@@ -36,7 +44,12 @@ impl Idle {
         let now = self.clock.now();
         let deadline = deadline.unwrap_or(NEVER);
         let halts = deadline > now && backlog != Backlog::Drawing;
-        let mut wanted = now + if backlog == Backlog::Line { LINE_POLL } else { self.sleep_max };
+        let mut wanted = now
+            + if backlog == Backlog::Line {
+                LINE_POLL
+            } else {
+                self.sleep_max
+            };
         if halts {
             wanted = wanted.min(deadline);
         }

@@ -16,29 +16,37 @@ extern crate std;
 )]
 mod logic;
 
-core::cfg_select! {
-    target_os = "none" => {
-        mod acpi;
-        mod boot;
-        mod clock;
-        mod console;
-        mod cpu;
-        mod fatal;
-        mod idle;
-        mod memory;
-        mod pci;
-        mod power;
-        mod run;
+#[cfg(target_os = "none")]
+mod acpi;
+#[cfg(target_os = "none")]
+mod boot;
+#[cfg(target_os = "none")]
+mod clock;
+#[cfg(target_os = "none")]
+mod console;
+#[cfg(target_os = "none")]
+mod cpu;
+#[cfg(target_os = "none")]
+mod fatal;
+#[cfg(target_os = "none")]
+mod idle;
+#[cfg(target_os = "none")]
+mod memory;
+#[cfg(target_os = "none")]
+mod pci;
+#[cfg(target_os = "none")]
+mod power;
+#[cfg(target_os = "none")]
+mod run;
 
-        #[doc(hidden)]
-        pub use boot::Computer;
-        pub use cpu::cycles;
-        pub use run::{MemoryUse, memory_use};
-    }
-    _ => {}
-}
-
+#[cfg(target_os = "none")]
+#[doc(hidden)]
+pub use boot::Computer;
+#[cfg(target_os = "none")]
+pub use cpu::cycles;
 pub use ironband_kernel::*;
+#[cfg(target_os = "none")]
+pub use run::{MemoryUse, memory_use};
 
 /// Makes this binary a firmware.
 ///

@@ -98,7 +98,12 @@ pub fn reboot(acpi: &Acpi) -> ! {
         await_effect();
     }
     // SAFETY: with no handlers the breakpoint becomes a triple fault, which resets the processor.
-    unsafe { lidt(&DescriptorTablePointer { limit: 0, base: VirtAddr::zero() }) };
+    unsafe {
+        lidt(&DescriptorTablePointer {
+            limit: 0,
+            base: VirtAddr::zero(),
+        })
+    };
     interrupts::int3();
     cpu::halt_for_good()
 }

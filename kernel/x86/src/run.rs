@@ -71,7 +71,9 @@ impl Machine for Pc {
 }
 
 fn cannot_start(error: impl Display) -> ! {
-    fatal::stop(format_args!("cannot start: {error}; check the RAM and the limits"))
+    fatal::stop(format_args!(
+        "cannot start: {error}; check the RAM and the limits"
+    ))
 }
 
 fn place_card(
@@ -109,14 +111,28 @@ impl Computer {
     }
 
     fn drive(self, limits: &Limits, app: impl AsyncFnOnce(Node<'static>)) -> ! {
-        let Self { acpi, clock, card, config, command_line, input_interrupts } = self;
+        let Self {
+            acpi,
+            clock,
+            card,
+            config,
+            command_line,
+            input_interrupts,
+        } = self;
         let arena_bytes = (memory::largest_free_bytes() / 2).min(ARENA_BYTES_MAX);
         let memory = memory::allocate(arena_bytes, 1).unwrap_or_else(|error| cannot_start(error));
         let arena = &mut Arena::new(memory);
         let build = || {
             let machine = arena.place("the machine", Pc(*clock))?;
             let card = place_card(arena, card)?;
-            Runner::new(Boot { arena, machine, card, config, command_line, limits })
+            Runner::new(Boot {
+                arena,
+                machine,
+                card,
+                config,
+                command_line,
+                limits,
+            })
         };
         let runner = build().unwrap_or_else(|error| cannot_start(error));
         ARENA_USED_BYTES.store(arena.used(), Relaxed);
@@ -135,7 +151,12 @@ impl Computer {
         // The node has stopped the card, unless the card would not answer.
         pci::stop_dma();
         let MemoryUse { kernel, pools, dma } = memory_use();
-        defmt::info!("memory: kernel {=usize}, pools {=usize}, DMA {=usize} bytes", kernel, pools, dma);
+        defmt::info!(
+            "memory: kernel {=usize}, pools {=usize}, DMA {=usize} bytes",
+            kernel,
+            pools,
+            dma
+        );
         match ending {
             Ending::Reboot => power::reboot(&acpi),
             Ending::Exit { passed: true } => power::exit(ExitStatus::Passed),

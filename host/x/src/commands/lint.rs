@@ -37,6 +37,10 @@ pub(crate) fn run() -> Result<Verdict> {
                 "clippy --package ironband-x86 --lib --bins --examples",
             )?),
         ),
+        (
+            "clippy on the defmt decoder",
+            strict(firmware::decoder_cargo("clippy --all-targets")),
+        ),
         ("rustfmt on the fuzz targets", fuzz_crate("fmt --check")),
         (
             "clippy on the fuzz targets",

@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 pub(crate) mod card;
 pub(crate) mod check_config;
+pub(crate) mod decode;
 pub(crate) mod lab;
 pub(crate) mod lint;
 mod pair;

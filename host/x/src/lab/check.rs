@@ -24,6 +24,8 @@ const MEMORY_MIB: std::ops::RangeInclusive<u32> = 16..=65_536;
 pub(super) const FABRIC: &str = "fabric";
 /// Stands for the standard firmware among a Linux node's `files`.
 const FIRMWARE_FILE: &str = "@firmware";
+/// And for this program.
+const OWN_FILE: &str = "@x";
 const EXAMPLE_PREFIX: &str = "example:";
 
 /// A checked lab.
@@ -408,6 +410,7 @@ impl Checker<'_> {
         Ok(match name.strip_prefix(EXAMPLE_PREFIX) {
             Some(example) => Source::Example(word(example)?),
             None if name == FIRMWARE_FILE => Source::Firmware,
+            None if name == OWN_FILE => Source::File(std::env::current_exe()?),
             None => Source::File(self.file(name)?),
         })
     }

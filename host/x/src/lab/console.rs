@@ -18,9 +18,6 @@ use crate::process::Child;
 const HARMLESS: &str = "Could not enable error recovery";
 const PANIC: &str = "panic: ";
 
-/// Rewrites a guest's bytes before anyone sees them.
-pub(super) type Filter = Box<dyn FnMut(&[u8]) -> Vec<u8> + Send>;
-
 #[derive(Default)]
 pub(super) struct Screen {
     pub transcript: Transcript,
@@ -45,18 +42,18 @@ impl Shared {
         self.screen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn listen(&self, mut output: ChildStdout, mut filter: Filter, label: Option<String>) {
+    fn listen(&self, mut output: ChildStdout, label: Option<String>) {
         let mut buffer = [0; 4096];
         while let Ok(count @ 1..) = output.read(&mut buffer) {
-            let bytes = filter(&buffer[..count]);
+            let bytes = &buffer[..count];
             let screen = &mut *self.screen();
             if screen.shown {
                 let _ = io::stdout()
-                    .write_all(&bytes)
+                    .write_all(bytes)
                     .and_then(|()| io::stdout().flush());
             }
             let start = screen.transcript.end();
-            screen.transcript.feed(&bytes);
+            screen.transcript.feed(bytes);
             for (_, line) in screen.transcript.since(start) {
                 if let Some(label) = label.as_ref().filter(|_| !screen.shown) {
                     eprintln!("{label} | {line}");
@@ -76,6 +73,7 @@ impl Shared {
 
 pub(super) struct Console {
     qemu: Child,
+    _filter: Option<Child>,
     shared: Arc<Shared>,
     errors: PathBuf,
     /// Typed, but not yet taken by QEMU.
@@ -83,24 +81,33 @@ pub(super) struct Console {
 }
 
 impl Console {
-    /// Starts `qemu`, with its own messages going to the file `errors`. With a `label`, each line
-    /// of the guest's is also copied to standard error.
+    /// Starts `qemu`, with its own messages going to the file `errors`. The guest's output passes
+    /// through `filter`. With a `label`, each line is also copied to standard error.
     pub(super) fn start(
         qemu: &mut Command,
         errors: &Path,
-        filter: Filter,
+        filter: Option<&mut Command>,
         label: Option<String>,
     ) -> Result<Self> {
         qemu.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut qemu = Child::spawn(qemu.stderr(File::create(errors)?))?;
-        let output = qemu.inner.stdout.take().context("QEMU has no output")?;
+        let mut output = qemu.inner.stdout.take().context("QEMU has no output")?;
+        let filter = match filter {
+            Some(command) => {
+                let mut filter = Child::spawn(command.stdin(output).stdout(Stdio::piped()))?;
+                output = filter.inner.stdout.take().context("no filtered output")?;
+                Some(filter)
+            }
+            None => None,
+        };
         let input = qemu.inner.stdin.as_ref().context("QEMU has no input")?;
         fcntl_setfl(input, OFlags::NONBLOCK)?;
         let shared = Arc::new(Shared::default());
         let listener = shared.clone();
-        thread::spawn(move || listener.listen(output, filter, label));
+        thread::spawn(move || listener.listen(output, label));
         Ok(Self {
             qemu,
+            _filter: filter,
             shared,
             errors: errors.to_owned(),
             unsent: Vec::new(),

@@ -59,8 +59,8 @@ fn memory_flags(mib: u32) -> [String; 6] {
 /// A node that is ready to be switched on.
 pub(super) struct Machine {
     pub qemu: Command,
-    /// The firmware's ELF, if its log frames can be decoded from one.
-    pub elf: Option<PathBuf>,
+    /// What its console passes through, if that carries log frames that can be decoded.
+    pub decoder: Option<Command>,
     /// The node's own files.
     folder: PathBuf,
 }
@@ -75,7 +75,7 @@ impl Machine {
         fs::create_dir(folder)?;
         let mut machine = Self {
             qemu: qemu.command(),
-            elf: None,
+            decoder: None,
             folder: folder.to_owned(),
         };
         machine.qemu.args(accel.flags());
@@ -131,14 +131,16 @@ impl Machine {
         let elf = firmware.elf.path()?;
         if let Some(image) = &firmware.image {
             let file = self.folder.join("disk.img");
-            build_image(&elf, &firmware.config.join("\n"), &file)?;
+            crate::image::build(&elf, &firmware.config.join("\n"), &file)?;
             self.disk(image, &file)?;
         } else {
             self.qemu.arg("-kernel").arg(&elf);
             self.qemu
                 .args(["-append", &input::command_line(&firmware.config)]);
         }
-        self.elf = Some(elf);
+        if input::check_settings(&firmware.config)?.defmt {
+            self.decoder = Some(firmware::log_decoder(&elf)?);
+        }
         Ok(())
     }
 
@@ -232,10 +234,6 @@ impl Machine {
             .arg(script);
         Ok(())
     }
-}
-
-fn build_image(_elf: &Path, _config: &str, _file: &Path) -> Result<()> {
-    anyhow::bail!("give the node's image as a file")
 }
 
 impl Source {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use ironband_settings::{Then, command};
 
 use super::check::{NodeSpec, Software};
-use super::console::{Console, Filter, Screen};
+use super::console::{Console, Screen};
 use super::file::Kind;
 use super::machine::Machine;
 use super::transcript::Transcript;
@@ -207,9 +207,8 @@ pub(super) enum Trouble {
 }
 
 fn switch_on(machine: &mut Machine, label: Option<String>) -> Result<Console> {
-    let filter: Filter = Box::new(<[u8]>::to_vec);
     let errors = machine.qemu_log();
-    Console::start(&mut machine.qemu, &errors, filter, label)
+    Console::start(&mut machine.qemu, &errors, machine.decoder.as_mut(), label)
 }
 
 /// One line of printable characters that `printf %b` turns back into `text`.

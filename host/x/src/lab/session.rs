@@ -68,11 +68,16 @@ pub(crate) struct Lab {
 impl Lab {
     /// Prepares what the nodes boot, and switches them on.
     pub(crate) fn switch_on(spec: &Spec, options: &Options) -> Result<Self> {
-        let (qemu, scratch) = (Qemu::find()?, Scratch::new()?);
+        Self::switch_on_in(&Qemu::find()?, spec, options)
+    }
+
+    /// The same, with a QEMU of the caller's choice.
+    pub(crate) fn switch_on_in(qemu: &Qemu, spec: &Spec, options: &Options) -> Result<Self> {
+        let scratch = Scratch::new()?;
         let mut machines = Vec::new();
         for (index, node) in spec.nodes.iter().enumerate() {
             let machine =
-                Machine::prepare(node, &qemu, options.accel, &scratch.join(index.to_string()));
+                Machine::prepare(node, qemu, options.accel, &scratch.join(index.to_string()));
             machines.push(machine.with_context(|| format!("cannot prepare {}", node.slot.name))?);
         }
         let fabric = network::fabric(spec.seed, spec.topology.as_ref(), spec.nodes.len());

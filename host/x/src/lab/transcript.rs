@@ -16,6 +16,8 @@ enum Sequence {
     Started,
     /// After `ESC [`, until a letter.
     Control,
+    /// After `ESC _`, until `ESC \`: a defmt frame that nothing has decoded.
+    Hidden,
 }
 
 /// Lines are numbered from the first that was ever fed.
@@ -37,7 +39,8 @@ impl Transcript {
                 (_, ESCAPE) => self.sequence = Sequence::Started,
                 (_, b'\n') => self.end_line(),
                 (Sequence::Started, b'[') => self.sequence = Sequence::Control,
-                (Sequence::Control, b' '..=b'?') => {}
+                (Sequence::Started, b'_') => self.sequence = Sequence::Hidden,
+                (Sequence::Control, b' '..=b'?') | (Sequence::Hidden, _) => {}
                 (Sequence::Started | Sequence::Control, _) => self.sequence = Sequence::None,
                 (_, b'\r') => self.returned = true,
                 (_, BACKSPACE) => drop(self.partial.pop()),
@@ -104,7 +107,7 @@ mod tests {
     #[test]
     fn escapes_and_redrawn_prompts_leave_plain_lines_however_they_are_split() {
         let bytes =
-            b"\x1bc\x1b[1;32mgreen\x1b[0m\r\nprompt> \r\x1b[Klink up\r\r\nab\x08c\x07\nprompt> ";
+            b"\x1bc\x1b[1;32mgreen\x1b[0m\r\nprompt> \r\x1b[Klink up\r\r\nab\x08c\x07\x1b_00ff\x1b\\\nprompt> ";
         for piece in 1..bytes.len() {
             let mut transcript = Transcript::default();
             bytes.chunks(piece).for_each(|piece| transcript.feed(piece));

@@ -99,6 +99,9 @@ pub(crate) fn ipxe() -> Result<PathBuf> {
 }
 
 /// The UEFI firmware for QEMU's `-bios`.
-pub(crate) fn ovmf() -> Result<PathBuf> {
+///
+/// # Errors
+/// As [`unpack`].
+pub fn ovmf() -> Result<PathBuf> {
     Ok(unpack("ovmf", &["ovmf"], Depends::Without)?.path("usr/share/ovmf/OVMF.fd"))
 }

@@ -59,6 +59,16 @@ impl Qemu {
         })
     }
 
+    /// The same, but an installed QEMU of any age will do: for guests with no modelled card.
+    pub(crate) fn find_any() -> Result<Self> {
+        let chosen = env::var_os("IRONBAND_QEMU").filter(|name| !name.is_empty());
+        let program = chosen.unwrap_or_else(|| PROGRAM.into());
+        match process::output(Command::new(&program).arg("--version")) {
+            Ok(_) => Ok(Self::Installed(program)),
+            Err(_) => Self::find(),
+        }
+    }
+
     fn installed(program: OsString) -> Result<Self> {
         let banner = process::output(Command::new(&program).arg("--version"))?;
         let (major, minor) = VERSION_MIN;

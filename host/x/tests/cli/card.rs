@@ -15,17 +15,22 @@ const CONFIG_SPACE: u32 = 7;
 const HEADER_BYTES: usize = 16;
 const FLAG_ERROR: u8 = 1 << 5;
 
-struct Served {
+pub struct Served {
     process: Child,
-    announced: Value,
+    pub announced: Value,
 }
 
 impl Served {
     fn start() -> Self {
-        let mut command = Folder::new().command("card -n 1 --memory 128 --json");
+        Self::with("-n 1 --memory 128")
+    }
+
+    pub fn with(flags: &str) -> Self {
+        let mut command = Folder::new().command(&format!("card {flags} --json"));
         let mut process = command
             .current_dir("/")
             .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
             .spawn()
             .unwrap();
         let line = BufReader::new(process.stdout.take().unwrap())
@@ -48,7 +53,10 @@ impl Served {
 impl Drop for Served {
     fn drop(&mut self) {
         kill_process(Pid::from_child(&self.process), Signal::INT).unwrap();
+        let report = std::io::read_to_string(self.process.stderr.take().unwrap()).unwrap();
         self.process.wait().unwrap();
+        eprint!("{report}");
+        assert!(std::thread::panicking() || !report.contains("violation: "));
     }
 }
 

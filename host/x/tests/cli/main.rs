@@ -3,8 +3,12 @@
 mod capture;
 mod card;
 mod guide;
+mod image;
 mod lab_files;
 mod labs;
+mod machines;
 mod probe;
+mod screen;
 mod support;
 mod usage;
+mod vm;

@@ -51,6 +51,13 @@ impl Run {
     }
 }
 
+#[track_caller]
+pub fn holds(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
 /// A folder in which to run `x.py` and keep its files.
 pub struct Folder(tempfile::TempDir);
 

@@ -91,7 +91,11 @@ pub struct Acpi {
 struct Window;
 
 impl AcpiHandler for Window {
-    unsafe fn map_physical_region<T>(&self, start: usize, bytes: usize) -> PhysicalMapping<Self, T> {
+    unsafe fn map_physical_region<T>(
+        &self,
+        start: usize,
+        bytes: usize,
+    ) -> PhysicalMapping<Self, T> {
         // An old table is shorter than the newest layout, to which the crate makes a reference.
         let mapped_bytes = bytes.max(size_of::<T>());
         match memory::map(start as u64, mapped_bytes as u64, Access::ReadOnly) {
@@ -112,7 +116,10 @@ impl Acpi {
     /// # Safety
     /// `rsdp` must be the boot loader's.
     pub unsafe fn read(rsdp: Option<u64>) -> Self {
-        let mut acpi = Self { has_legacy_pic: true, ..Self::default() };
+        let mut acpi = Self {
+            has_legacy_pic: true,
+            ..Self::default()
+        };
         // SAFETY: the crate checks the signature and checksum of what it finds there.
         let tables = unsafe {
             match rsdp {
@@ -129,18 +136,30 @@ impl Acpi {
             acpi.read_madt(&madt);
         }
         if let Ok(mcfg) = tables.find_table::<Mcfg>() {
-            acpi.pci_segments.extend(mcfg.entries().iter().copied().take(SEGMENT_COUNT_MAX));
+            acpi.pci_segments
+                .extend(mcfg.entries().iter().copied().take(SEGMENT_COUNT_MAX));
         }
         acpi.hpet = HpetInfo::new(&tables).ok().and_then(|info| hpet(&info));
-        acpi.serial_console = tables.find_table::<Spcr>().ok().and_then(|spcr| serial(&spcr));
+        acpi.serial_console = tables
+            .find_table::<Spcr>()
+            .ok()
+            .and_then(|spcr| serial(&spcr));
         let mut code = tables.dsdt().into_iter().chain(tables.ssdts());
         acpi.power.off_types = code.find_map(|table| power_off_types(&table));
         acpi
     }
 
     pub fn isa_route(&self, irq: u8) -> IsaRoute {
-        let default = IsaRoute { line: irq.into(), active_low: false, level_triggered: false };
-        self.isa_overrides.get(usize::from(irq)).copied().flatten().unwrap_or(default)
+        let default = IsaRoute {
+            line: irq.into(),
+            active_low: false,
+            level_triggered: false,
+        };
+        self.isa_overrides
+            .get(usize::from(irq))
+            .copied()
+            .flatten()
+            .unwrap_or(default)
     }
 
     fn read_fadt(&mut self, fadt: &Fadt) {
@@ -160,11 +179,18 @@ impl Acpi {
                 power.sleep_control = sleep_control.and_then(|at| Register::new(at));
                 return;
             }
-            power.control = [fadt.pm1a_control_block().ok(), fadt.pm1b_control_block().ok().flatten()]
-                .map(|address| Register::new(address?));
+            power.control = [
+                fadt.pm1a_control_block().ok(),
+                fadt.pm1b_control_block().ok().flatten(),
+            ]
+            .map(|address| Register::new(address?));
             power.take_over =
                 Register::port(fadt.smi_cmd_port.into()).map(|port| (port, fadt.acpi_enable));
-            self.pm_timer = fadt.pm_timer_block().ok().flatten().and_then(|at| Register::new(at));
+            self.pm_timer = fadt
+                .pm_timer_block()
+                .ok()
+                .flatten()
+                .and_then(|at| Register::new(at));
         }
     }
 
@@ -175,7 +201,10 @@ impl Acpi {
                 MadtEntry::IoApic(entry) => {
                     let address = entry.io_apic_address.into();
                     let first_line = entry.global_system_interrupt_base;
-                    let _ = self.io_apics.push(IoApic { address, first_line });
+                    let _ = self.io_apics.push(IoApic {
+                        address,
+                        first_line,
+                    });
                 }
                 MadtEntry::InterruptSourceOverride(entry) => {
                     let signalling = Signalling(entry.flags);

@@ -34,7 +34,10 @@ impl<T: PortRead + PortWrite> Register<T> {
     /// # Safety
     /// As for [`Self::new`].
     pub(super) unsafe fn port(port: u64) -> Option<Self> {
-        u16::try_from(port).ok().filter(|&port| port != 0).map(|port| Self(Place::Port(port)))
+        u16::try_from(port)
+            .ok()
+            .filter(|&port| port != 0)
+            .map(|port| Self(Place::Port(port)))
     }
 
     /// # Safety
@@ -44,7 +47,9 @@ impl<T: PortRead + PortWrite> Register<T> {
         if address == 0 || !address.is_multiple_of(bytes) {
             return None;
         }
-        Some(Self(Place::Memory(memory::map(address, bytes, Access::Uncached).ok()?.cast())))
+        Some(Self(Place::Memory(
+            memory::map(address, bytes, Access::Uncached).ok()?.cast(),
+        )))
     }
 
     pub fn read(&self) -> T {

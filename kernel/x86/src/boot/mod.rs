@@ -16,7 +16,11 @@ use crate::{
 };
 
 /// Unoptimised code keeps many copies of a future on the stack.
-const STACK_BYTES: usize = if cfg!(debug_assertions) { 4 << 20 } else { 512 << 10 };
+const STACK_BYTES: usize = if cfg!(debug_assertions) {
+    4 << 20
+} else {
+    512 << 10
+};
 /// What the tables in `entry.s` map.
 const BOOT_MAPPED: Range<u64> = 1..4 << 30;
 
@@ -86,7 +90,10 @@ fn set_up(magic: u32, information: u32) -> Result<Computer, Error> {
             console::open_screen(framebuffer);
         }
         let config = memory::map_bytes(handover.config.clone())?;
-        (config, text(memory::map_bytes(handover.command_line.clone())?))
+        (
+            config,
+            text(memory::map_bytes(handover.command_line.clone())?),
+        )
     };
     // The node reads them again, and reports their mistakes.
     let settings = ironband_settings::parse(config, command_line).settings;
@@ -104,7 +111,8 @@ fn set_up(magic: u32, information: u32) -> Result<Computer, Error> {
     apic::init()?;
     let clock = clock::init(&acpi)?;
     let irqs = console::input_irqs();
-    let wired: heapless::Vec<u8, { console::INPUT_COUNT_MAX }> = irqs.iter().flatten().copied().collect();
+    let wired: heapless::Vec<u8, { console::INPUT_COUNT_MAX }> =
+        irqs.iter().flatten().copied().collect();
     let input_interrupts = interrupts::enable(&acpi, &wired)? && wired.len() == irqs.len();
     describe(&handover, &acpi, clock);
 
@@ -115,12 +123,22 @@ fn set_up(magic: u32, information: u32) -> Result<Computer, Error> {
     {
         card.offer_interrupt();
     }
-    Ok(Computer { acpi, clock, card, config, command_line, input_interrupts })
+    Ok(Computer {
+        acpi,
+        clock,
+        card,
+        config,
+        command_line,
+        input_interrupts,
+    })
 }
 
 fn text(command_line: &[u8]) -> &str {
     str::from_utf8(command_line).unwrap_or_else(|error| {
-        println!("the command line is ignored: byte {} is not UTF-8", error.valid_up_to() + 1);
+        println!(
+            "the command line is ignored: byte {} is not UTF-8",
+            error.valid_up_to() + 1
+        );
         ""
     })
 }

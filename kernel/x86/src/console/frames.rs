@@ -34,7 +34,10 @@ unsafe impl defmt::Logger for Logger {
     fn acquire() {
         if ENABLED.load(Relaxed) {
             let mut encoder = ENCODER.lock();
-            assert!(encoder.is_none(), "a defmt frame was started inside another");
+            assert!(
+                encoder.is_none(),
+                "a defmt frame was started inside another"
+            );
             super::write_serial(FRAME_START);
             encoder.insert(defmt::Encoder::new()).start_frame(write_hex);
         }

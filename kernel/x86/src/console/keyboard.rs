@@ -1,7 +1,9 @@
 //! A PS/2 keyboard with the US layout, read as the bytes that a terminal would send.
 
 use bitfield::bitfield;
-use pc_keyboard::{DecodedKey, HandleControl, KeyCode, PS2Keyboard, ScancodeSet1, layouts::Us104Key};
+use pc_keyboard::{
+    DecodedKey, HandleControl, KeyCode, PS2Keyboard, ScancodeSet1, layouts::Us104Key,
+};
 use x86_64::instructions::port::Port;
 
 pub const IRQ: u8 = 1;
@@ -44,7 +46,10 @@ impl Keyboard {
             unsafe { Port::new(port).write(byte) };
         }
         let control = HandleControl::MapLettersToUnicode;
-        Some(Self { decoder: PS2Keyboard::new(ScancodeSet1::new(), Us104Key, control), pending: &[] })
+        Some(Self {
+            decoder: PS2Keyboard::new(ScancodeSet1::new(), Us104Key, control),
+            pending: &[],
+        })
     }
 
     pub fn receive(&mut self) -> Option<u8> {

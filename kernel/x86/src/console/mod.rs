@@ -52,7 +52,9 @@ pub enum Backlog {
 pub fn open_early() {
     for (port, irq) in LEGACY_PORTS {
         // SAFETY: on a PC these ports are a UART's or nothing's, and each is opened once.
-        SERIALS.lock().extend(unsafe { Serial::open(port, Some(irq), DEFAULT_BAUD) });
+        SERIALS
+            .lock()
+            .extend(unsafe { Serial::open(port, Some(irq), DEFAULT_BAUD) });
     }
 }
 
@@ -67,8 +69,12 @@ pub unsafe fn open_screen(framebuffer: Framebuffer) {
 pub fn open_described(acpi: &Acpi) {
     if let Some(described) = &acpi.serial_console {
         let mut serials = SERIALS.lock();
-        let open = serials.iter().position(|serial| serial.port == described.port);
-        let irq = open.and_then(|index| serials.remove(index).irq).or(described.irq);
+        let open = serials
+            .iter()
+            .position(|serial| serial.port == described.port);
+        let irq = open
+            .and_then(|index| serials.remove(index).irq)
+            .or(described.irq);
         let baud = described.baud.unwrap_or(DEFAULT_BAUD);
         // SAFETY: ACPI says that it is a UART, and its previous owner was just removed.
         serials.extend(unsafe { Serial::open(described.port, irq, baud) });
@@ -82,7 +88,12 @@ pub fn open_described(acpi: &Acpi) {
 /// The ISA interrupt of each input device; `None` for one that has to be polled.
 pub fn input_irqs() -> Vec<Option<u8>, INPUT_COUNT_MAX> {
     let keyboard = KEYBOARD.lock().as_ref().map(|_| Some(keyboard::IRQ));
-    SERIALS.lock().iter().map(|serial| serial.irq).chain(keyboard).collect()
+    SERIALS
+        .lock()
+        .iter()
+        .map(|serial| serial.irq)
+        .chain(keyboard)
+        .collect()
 }
 
 pub fn read() -> Option<u8> {
@@ -111,6 +122,7 @@ fn write_serial(bytes: &[u8]) {
     OUTPUT_WAITING.store(true, Relaxed);
 }
 
+/// For boot and for the end. It waits for the line to leave, which then shows how far a machine came.
 pub fn print_line(line: fmt::Arguments<'_>) {
     struct Writer;
     impl fmt::Write for Writer {
@@ -121,16 +133,24 @@ pub fn print_line(line: fmt::Arguments<'_>) {
     }
     let _ = fmt::write(&mut Writer, line);
     write(b"\n");
+    flush();
 }
 
 /// Moves a little of the queued output along, without waiting.
 #[inline]
 pub fn service() -> Backlog {
-    if OUTPUT_WAITING.load(Relaxed) { service_waiting() } else { Backlog::None }
+    if OUTPUT_WAITING.load(Relaxed) {
+        service_waiting()
+    } else {
+        Backlog::None
+    }
 }
 
 fn service_waiting() -> Backlog {
-    let on_line = SERIALS.lock().iter_mut().fold(false, |waiting, serial| serial.send() | waiting);
+    let on_line = SERIALS
+        .lock()
+        .iter_mut()
+        .fold(false, |waiting, serial| serial.send() | waiting);
     let drawing = SCREEN.lock().draw();
     OUTPUT_WAITING.store(on_line || drawing, Relaxed);
     match (drawing, on_line) {

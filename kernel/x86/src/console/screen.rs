@@ -48,7 +48,11 @@ impl Screen {
     /// All zeros, so that it takes no room in the kernel's file.
     pub const fn new() -> Self {
         Self {
-            surface: Surface { start: core::ptr::null_mut(), row_bytes: 0, kind: Kind::Absent },
+            surface: Surface {
+                start: core::ptr::null_mut(),
+                row_bytes: 0,
+                kind: Kind::Absent,
+            },
             terminal: Terminal::new(),
             shown: [[0; COLUMNS_MAX]; ROWS_MAX],
             last_drawn: 0,
@@ -67,7 +71,12 @@ impl Screen {
                 let pixel_bytes = usize::from(framebuffer.bits_per_pixel.div_ceil(8));
                 let scale = (width / (COLUMNS_MAX * GLYPH_PIXELS)).max(1);
                 let side = GLYPH_PIXELS * scale;
-                (Kind::Pixels { pixel_bytes, scale }, pixel_bytes, side, side * CELL_ASPECT)
+                (
+                    Kind::Pixels { pixel_bytes, scale },
+                    pixel_bytes,
+                    side,
+                    side * CELL_ASPECT,
+                )
             }
             _ => return None,
         };
@@ -78,8 +87,13 @@ impl Screen {
         let start = memory::map(framebuffer.address, bytes as u64, Access::WriteCombining).ok()?;
         // SAFETY: the whole framebuffer was just mapped.
         unsafe { start.write_bytes(0, bytes) };
-        self.surface = Surface { start: start.as_ptr(), row_bytes, kind };
-        self.terminal.resize(width / cell_width, height / cell_height);
+        self.surface = Surface {
+            start: start.as_ptr(),
+            row_bytes,
+            kind,
+        };
+        self.terminal
+            .resize(width / cell_width, height / cell_height);
         self.shown.as_flattened_mut().fill(b' ');
         Some(())
     }
@@ -96,7 +110,11 @@ impl Screen {
             self.stale_rows -= 1;
             let row = (self.last_drawn + 1) % self.terminal.row_count();
             self.last_drawn = row;
-            let cells = self.terminal.cells(row).zip(&mut self.shown[row]).enumerate();
+            let cells = self
+                .terminal
+                .cells(row)
+                .zip(&mut self.shown[row])
+                .enumerate();
             for (column, (wanted, shown)) in cells.filter(|(_, (wanted, shown))| wanted != *shown) {
                 // SAFETY: `open` sized the terminal to fit the surface.
                 unsafe { self.surface.draw(row, column, wanted) };
@@ -118,18 +136,30 @@ impl Surface {
                 let offset = row * self.row_bytes + column * TEXT_CELL_BYTES;
                 let cell = [character, GREY_ON_BLACK];
                 // SAFETY: the caller says that the cell is inside the mapping.
-                return unsafe { self.start.add(offset).cast::<[u8; 2]>().write_volatile(cell) };
+                return unsafe {
+                    self.start
+                        .add(offset)
+                        .cast::<[u8; 2]>()
+                        .write_volatile(cell)
+                };
             }
             Kind::Pixels { pixel_bytes, scale } => (pixel_bytes, scale),
         };
-        let glyph = BASIC_LEGACY.get(usize::from(character)).copied().unwrap_or_default();
+        let glyph = BASIC_LEGACY
+            .get(usize::from(character))
+            .copied()
+            .unwrap_or_default();
         let (width, height) = (GLYPH_PIXELS * scale, GLYPH_PIXELS * scale * CELL_ASPECT);
         for y in 0..height {
             let dots = glyph[y / (scale * CELL_ASPECT)];
             let line = (row * height + y) * self.row_bytes + column * width * pixel_bytes;
             for x in 0..width {
                 // All ones is white and all zeros black, whatever the order of the colours.
-                let shade = if dots >> (x / scale) & 1 == 1 { u8::MAX } else { 0 };
+                let shade = if dots >> (x / scale) & 1 == 1 {
+                    u8::MAX
+                } else {
+                    0
+                };
                 for offset in (line + x * pixel_bytes..).take(pixel_bytes) {
                     // SAFETY: the caller says that the cell is inside the mapping.
                     unsafe { self.start.add(offset).write_volatile(shade) };

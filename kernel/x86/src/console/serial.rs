@@ -1,7 +1,11 @@
 //! One 16550 serial port, with a queue so that a slow line does not hold up the node.
 
 use heapless::Deque;
-use uart_16550::{BaudRate, Config, Uart16550, backend::PioBackend, spec::registers::{IER, LSR}};
+use uart_16550::{
+    BaudRate, Config, Uart16550,
+    backend::PioBackend,
+    spec::registers::{IER, LSR},
+};
 
 use crate::clock;
 
@@ -30,8 +34,19 @@ impl Serial {
             return None;
         }
         let baud_rate = BaudRate::from_integer(baud);
-        uart.init(Config { baud_rate, interrupts: IER::DATA_READY, ..Config::DEFAULT }).ok()?;
-        Some(Self { port, irq, uart, queue: Deque::new(), stalled: false })
+        uart.init(Config {
+            baud_rate,
+            interrupts: IER::DATA_READY,
+            ..Config::DEFAULT
+        })
+        .ok()?;
+        Some(Self {
+            port,
+            irq,
+            uart,
+            queue: Deque::new(),
+            stalled: false,
+        })
     }
 
     /// Queues a byte, waiting for the line only when the queue is full.
@@ -53,7 +68,9 @@ impl Serial {
         while self.send() {
             self.wait_for_room();
         }
-        clock::spin_until(STALL_MS, || self.uart.lsr().contains(LSR::TRANSMITTER_EMPTY));
+        clock::spin_until(STALL_MS, || {
+            self.uart.lsr().contains(LSR::TRANSMITTER_EMPTY)
+        });
     }
 
     pub fn receive(&mut self) -> Option<u8> {

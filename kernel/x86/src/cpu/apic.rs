@@ -121,7 +121,11 @@ pub fn mode_name() -> &'static str {
 /// This processor as the target of an MSI or an I/O APIC, if their eight bits can name it.
 pub fn destination() -> Option<u8> {
     let id = Register::Id.read();
-    let id = if is_x2apic() { id } else { id >> XAPIC_ID_SHIFT };
+    let id = if is_x2apic() {
+        id
+    } else {
+        id >> XAPIC_ID_SHIFT
+    };
     u8::try_from(id).ok().filter(|&id| id != u8::MAX)
 }
 

@@ -70,8 +70,15 @@ pub fn install(idt: &mut InterruptDescriptorTable) {
 }
 
 fn report(name: &str, frame: &Frame) -> ! {
-    let Frame { error_code, rip, rsp, .. } = frame;
-    fatal::stop(format_args!("{name}, code {error_code:#x}, rip {rip:#x}, rsp {rsp:#x}"))
+    let Frame {
+        error_code,
+        rip,
+        rsp,
+        ..
+    } = frame;
+    fatal::stop(format_args!(
+        "{name}, code {error_code:#x}, rip {rip:#x}, rsp {rsp:#x}"
+    ))
 }
 
 fn report_page_fault(frame: &Frame) -> ! {
@@ -87,5 +94,7 @@ fn report_page_fault(frame: &Frame) -> ! {
     } else {
         "page fault reading"
     };
-    fatal::stop(format_args!("{what} {address:#x}, rip {rip:#x}, rsp {rsp:#x}"))
+    fatal::stop(format_args!(
+        "{what} {address:#x}, rip {rip:#x}, rsp {rsp:#x}"
+    ))
 }

@@ -1,6 +1,9 @@
 //! Interrupts, and halting until one comes. A handler only sets a flag.
 
-use core::{arch::naked_asm, sync::atomic::{AtomicU64, Ordering::Relaxed}};
+use core::{
+    arch::naked_asm,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use ironband_hca::PendingDpc;
 use x2apic::ioapic::{IoApic, IrqFlags, RedirectionTableEntry};
@@ -114,7 +117,10 @@ pub fn enable(acpi: &Acpi, inputs: &[u8]) -> Result<bool, memory::Error> {
             for pin in 0..=io_apic.max_table_entry() {
                 let line = controller.first_line.saturating_add(pin.into());
                 let mut routes = inputs.iter().map(|&irq| acpi.isa_route(irq));
-                match routes.find(|route| route.line == line).and_then(input_entry) {
+                match routes
+                    .find(|route| route.line == line)
+                    .and_then(input_entry)
+                {
                     Some(entry) => {
                         io_apic.set_table_entry(pin, entry);
                         routed += 1;
@@ -133,7 +139,11 @@ fn input_entry(route: IsaRoute) -> Option<RedirectionTableEntry> {
     let mut entry = RedirectionTableEntry::default();
     entry.set_vector(Vector::Input as u8);
     entry.set_dest(apic::destination()?);
-    entry.set_flags(if route.active_low { IrqFlags::LOW_ACTIVE } else { IrqFlags::empty() });
+    entry.set_flags(if route.active_low {
+        IrqFlags::LOW_ACTIVE
+    } else {
+        IrqFlags::empty()
+    });
     (!route.level_triggered).then_some(entry)
 }
 

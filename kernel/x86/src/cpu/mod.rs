@@ -11,7 +11,8 @@ use spin::Once;
 use x86_64::{
     VirtAddr,
     instructions::{
-        hlt, random::RdRand,
+        hlt,
+        random::RdRand,
         segmentation::{CS, Segment},
         tables::load_tss,
     },

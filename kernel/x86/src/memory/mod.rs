@@ -64,7 +64,12 @@ pub fn stack_guard() -> Range<u64> {
 /// Call once. Nothing that only the boot tables map may be used afterwards.
 pub unsafe fn init(handover: &Handover) -> Result<(), Error> {
     let mut free = handover.ram.clone();
-    let Handover { command_line, config, retained, .. } = handover;
+    let Handover {
+        command_line,
+        config,
+        retained,
+        ..
+    } = handover;
     for held in [&LOW_MEMORY, &kernel(), command_line, config, retained] {
         free.remove(held.clone());
     }
@@ -83,7 +88,11 @@ pub unsafe fn init(handover: &Handover) -> Result<(), Error> {
     }
     // SAFETY: the running code, its data and its stack keep their addresses.
     unsafe { tables.activate() };
-    let memory = Memory { tables, free, window_next: WINDOW_START };
+    let memory = Memory {
+        tables,
+        free,
+        window_next: WINDOW_START,
+    };
     MEMORY.call_once(|| SpinMutex::new(memory));
     Ok(())
 }
@@ -94,10 +103,16 @@ fn with<R>(action: impl FnOnce(&mut Memory) -> R) -> R {
 
 /// Takes RAM for good. It is contiguous, and its address is its physical address.
 pub fn allocate(bytes: usize, align: usize) -> Result<&'static mut [MaybeUninit<u8>], Error> {
-    let wanted = (bytes as u64).max(1).checked_next_multiple_of(PAGE_BYTES).unwrap_or(u64::MAX);
+    let wanted = (bytes as u64)
+        .max(1)
+        .checked_next_multiple_of(PAGE_BYTES)
+        .unwrap_or(u64::MAX);
     let start = with(|memory| {
         let taken = memory.free.take(wanted, PAGE_BYTES.max(align as u64));
-        let taken = taken.ok_or(Error::Exhausted { wanted, free: memory.free.total_bytes() })?;
+        let taken = taken.ok_or(Error::Exhausted {
+            wanted,
+            free: memory.free.total_bytes(),
+        })?;
         let pages = round_out(&taken, LARGE_PAGE_BYTES);
         memory.tables.map(pages.start, pages, Access::Data)?;
         Ok(taken.start)
@@ -113,7 +128,9 @@ pub fn largest_free_bytes() -> usize {
 
 /// Maps a physical range into the window, for good.
 pub fn map(start: u64, bytes: u64, access: Access) -> Result<NonNull<u8>, Error> {
-    let end = start.checked_add(bytes).filter(|&end| end <= crate::cpu::physical_limit());
+    let end = start
+        .checked_add(bytes)
+        .filter(|&end| end <= crate::cpu::physical_limit());
     let pages = round_out(&(start..end.ok_or(Error::Unreachable(start))?), PAGE_BYTES);
     with(|memory| {
         let mut base = memory.window_next;

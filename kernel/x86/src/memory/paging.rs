@@ -39,7 +39,11 @@ pub enum Access {
 
 impl Access {
     fn flags(self) -> Flags {
-        let no_execute = if cpu::has_no_execute() { Flags::NO_EXECUTE } else { Flags::empty() };
+        let no_execute = if cpu::has_no_execute() {
+            Flags::NO_EXECUTE
+        } else {
+            Flags::empty()
+        };
         let data = Flags::WRITABLE | no_execute;
         Flags::PRESENT
             | match self {
@@ -79,7 +83,10 @@ impl PageTables {
         let [root, spare @ ..] = unsafe { &mut *tables };
         // SAFETY: the tables are part of the kernel, which lies at its physical address.
         let mapper = unsafe { OffsetPageTable::new(root, VirtAddr::zero()) };
-        Self { mapper, spare: Spare(spare.iter_mut()) }
+        Self {
+            mapper,
+            spare: Spare(spare.iter_mut()),
+        }
     }
 
     /// Maps whole pages at `base`, with large pages wherever they fit.
@@ -107,7 +114,8 @@ impl PageTables {
         let parents = Flags::PRESENT | Flags::WRITABLE;
         // SAFETY: only an unmapped page is changed, so no existing reference is affected.
         match unsafe {
-            self.mapper.map_to_with_table_flags(page, frame, flags, parents, &mut self.spare)
+            self.mapper
+                .map_to_with_table_flags(page, frame, flags, parents, &mut self.spare)
         } {
             Ok(flush) => flush.ignore(), // The processor does not cache an absent page.
             Err(MapToError::PageAlreadyMapped(_)) => {} // Allocations share large pages.

@@ -35,12 +35,19 @@ pub struct Function {
 }
 
 fn routing_id(address: PciAddress) -> u16 {
-    u16::from_be_bytes([address.bus(), address.device() * FUNCTIONS_PER_DEVICE + address.function()])
+    u16::from_be_bytes([
+        address.bus(),
+        address.device() * FUNCTIONS_PER_DEVICE + address.function(),
+    ])
 }
 
 impl Segment {
     pub fn by_port() -> Self {
-        Self { number: 0, buses: 0..=u8::MAX, mapped: None }
+        Self {
+            number: 0,
+            buses: 0..=u8::MAX,
+            mapped: None,
+        }
     }
 
     pub fn map(entry: &McfgEntry) -> Option<Self> {
@@ -49,27 +56,39 @@ impl Segment {
         let start = entry.base_address.checked_add(skipped)?;
         let bytes = buses.len() as u64 * MAPPED_BUS_BYTES;
         let mapped = memory::map(start, bytes, Access::Uncached).ok()?.as_ptr() as u64;
-        Some(Self { number: entry.pci_segment_group, buses, mapped: Some(mapped.wrapping_sub(skipped)) })
+        Some(Self {
+            number: entry.pci_segment_group,
+            buses,
+            mapped: Some(mapped.wrapping_sub(skipped)),
+        })
     }
 
     /// Every function that is present. All buses are tried, because a server has several root
     /// buses and only AML lists them.
     pub fn functions(&self) -> impl Iterator<Item = Function> {
-        let slots = self.buses.clone().flat_map(|bus| (0..DEVICES_PER_BUS).map(move |at| (bus, at)));
+        let slots = self
+            .buses
+            .clone()
+            .flat_map(|bus| (0..DEVICES_PER_BUS).map(move |at| (bus, at)));
         slots.flat_map(move |(bus, device)| {
             let first = self.function(bus, device, 0);
             let count = match first.is_present() {
                 true if first.header().has_multiple_functions(first) => FUNCTIONS_PER_DEVICE,
                 present => present.into(),
             };
-            (0..count).map(move |at| self.function(bus, device, at)).filter(Function::is_present)
+            (0..count)
+                .map(move |at| self.function(bus, device, at))
+                .filter(Function::is_present)
         })
     }
 
     fn function(&self, bus: u8, device: u8, function: u8) -> Function {
         let address = PciAddress::new(self.number, bus, device, function);
         let offset = u64::from(routing_id(address)) * u64::from(MAPPED_FUNCTION_BYTES);
-        Function { address, mapped: self.mapped.map(|base| base.wrapping_add(offset)) }
+        Function {
+            address,
+            mapped: self.mapped.map(|base| base.wrapping_add(offset)),
+        }
     }
 }
 
@@ -89,7 +108,11 @@ impl Function {
     }
 
     fn reaches(&self, offset: u16) -> bool {
-        let bytes = if self.mapped.is_some() { MAPPED_FUNCTION_BYTES } else { PORT_FUNCTION_BYTES };
+        let bytes = if self.mapped.is_some() {
+            MAPPED_FUNCTION_BYTES
+        } else {
+            PORT_FUNCTION_BYTES
+        };
         offset < bytes && offset.is_multiple_of(4)
     }
 

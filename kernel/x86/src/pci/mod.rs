@@ -63,13 +63,17 @@ impl Bus {
     pub fn open_card(&self, wanted: Wanted) -> Result<Card, NoCard> {
         let wanted = match wanted {
             Wanted::Auto => None,
-            Wanted::At { segment, bus, device, function } => {
-                Some(PciAddress::new(segment, bus, device, function))
-            }
+            Wanted::At {
+                segment,
+                bus,
+                device,
+                function,
+            } => Some(PciAddress::new(segment, bus, device, function)),
         };
         let mut chosen = Err(wanted.map_or(NoCard::Absent, NoCard::NotThere));
         for function in self.functions() {
-            let (address, (MELLANOX, id)) = (function.address, function.header().id(function)) else {
+            let (address, (MELLANOX, id)) = (function.address, function.header().id(function))
+            else {
                 continue;
             };
             if function.header().header_type(function) != HeaderType::Endpoint {
@@ -79,7 +83,11 @@ impl Bus {
             let outcome = match mlx4::identify(id) {
                 Ok(name) => {
                     function.change_command(NOTHING, BUS_MASTER);
-                    let hint = if is_candidate { "" } else { ", not used (see the card setting)" };
+                    let hint = if is_candidate {
+                        ""
+                    } else {
+                        ", not used (see the card setting)"
+                    };
                     println!("pci: {address} (15b3:{id:04x}) is a {name}{hint}");
                     Ok(function)
                 }
@@ -104,16 +112,21 @@ impl Bus {
         let is_above = |function: &Function| {
             let at = function.address;
             (at.segment() == card.segment() && at.bus() < card.bus())
-                && PciPciBridgeHeader::from_header(function.header(), function).is_some_and(|bridge| {
-                    let first = bridge.secondary_bus_number(function);
-                    (first..=bridge.subordinate_bus_number(function)).contains(&card.bus())
-                })
+                && PciPciBridgeHeader::from_header(function.header(), function).is_some_and(
+                    |bridge| {
+                        let first = bridge.secondary_bus_number(function);
+                        (first..=bridge.subordinate_bus_number(function)).contains(&card.bus())
+                    },
+                )
         };
         for bridge in self.functions().filter(is_above) {
             bridge.change_command(MEMORY | BUS_MASTER, NOTHING);
             let is_master = bridge.header().command(bridge).contains(BUS_MASTER);
             let state = if is_master { "on" } else { "stuck off" };
-            println!("pci: bridge {} above it has bus mastering {state}", bridge.address);
+            println!(
+                "pci: bridge {} above it has bus mastering {state}",
+                bridge.address
+            );
         }
     }
 }

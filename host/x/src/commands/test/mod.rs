@@ -1,6 +1,7 @@
 //! `test`: every suite of tests and every lab, with the set-up that each needs.
 
 mod labs;
+mod reproducible;
 mod suites;
 mod tally;
 mod usage;

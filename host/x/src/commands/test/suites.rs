@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 
 use super::tally::Tally;
 use crate::commands::{bench, sim};
-use crate::process;
 use crate::project::{self, cargo};
 use crate::terminal::progress;
 use crate::tools::cache;
+use crate::{firmware, process};
 
 /// The seeds, and the percentage of the CEP's transitions that they must reach.
 const SEEDS: (&str, &str) = ("0..500", "85");
@@ -56,6 +56,14 @@ pub(super) const ALL: &[Suite] = &[
         },
     },
     Suite {
+        name: "reproducible",
+        long: true,
+        run: |tally, _| {
+            tally.test("reproducible", super::reproducible::check);
+            Ok(())
+        },
+    },
+    Suite {
         name: "fuzz",
         long: true,
         run: |tally, _| fuzz(tally),
@@ -63,8 +71,12 @@ pub(super) const ALL: &[Suite] = &[
 ];
 
 pub(super) fn rust_tests_matching(filter: &str, tally: &mut Tally) -> Result<()> {
-    for words in ["test --no-fail-fast", "test --package ironband-x86 --lib"] {
-        tally.rust("rust", cargo(words).arg("--").arg(filter))?;
+    for mut command in [
+        cargo("test --no-fail-fast"),
+        cargo("test --package ironband-x86 --lib"),
+        firmware::decoder_cargo("test"),
+    ] {
+        tally.rust("rust", command.arg("--").arg(filter))?;
     }
     Ok(())
 }
