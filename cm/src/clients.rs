@@ -52,6 +52,7 @@ pub(crate) struct Clients<'m> {
 }
 
 impl<'m> Clients<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, limits: &Limits) -> Result<Self, OutOfMemory> {
         const NAME: &str = "management objects";
         Ok(Self {

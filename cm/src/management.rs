@@ -58,6 +58,7 @@ pub(crate) fn check_port(port: Port) -> Result<(), Error> {
 }
 
 impl<'m> Management<'m> {
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

@@ -44,6 +44,15 @@ impl Schedule {
             .set(Instant::earliest(self.next.get(), Some(deadline)));
     }
 
+    /// Ready from `deadline` on. Until then it asks for a round at that time.
+    fn reached(&self, deadline: Instant) -> Poll<()> {
+        if self.now() >= deadline {
+            return Poll::Ready(());
+        }
+        self.wake_at(deadline);
+        Poll::Pending
+    }
+
     /// Asks for another round at once: there is work for a DPC or a task that has had its turn.
     pub fn poll_again(&self) {
         self.next.set(Some(Instant::ZERO));
@@ -75,12 +84,12 @@ impl Task<'_> {
         self.0.poll_again();
     }
 
-    pub async fn sleep(self, span: Duration) {
-        self.sleep_until(self.now() + span).await;
+    pub fn sleep(self, span: Duration) -> impl Future<Output = ()> {
+        self.sleep_until(self.now() + span)
     }
 
-    pub async fn sleep_until(self, deadline: Instant) {
-        let _: Result<(), TimedOut> = self.until_by(deadline, || None).await;
+    pub fn sleep_until(self, deadline: Instant) -> impl Future<Output = ()> {
+        poll_fn(move |_| self.0.reached(deadline))
     }
 
     /// Lets the DPCs and the other tasks run once.
@@ -93,22 +102,29 @@ impl Task<'_> {
 
     /// Tries `ready` once a round. For waits that a DPC's own deadline ends, or that are for
     /// outside input.
-    pub async fn until<T>(self, mut ready: impl FnMut() -> Option<T>) -> T {
-        poll_fn(|_| ready().map_or(Poll::Pending, Poll::Ready)).await
+    pub fn until<T>(self, mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+        poll_fn(move |_| ready().map_or(Poll::Pending, Poll::Ready))
     }
 
     /// Tries `ready` once a round, and a last time at `deadline`.
-    pub async fn until_by<T>(
+    pub fn until_by<T>(
         self,
         deadline: Instant,
-        ready: impl FnMut() -> Option<T>,
-    ) -> Result<T, TimedOut> {
-        self.by(deadline, self.until(ready)).await
+        mut ready: impl FnMut() -> Option<T>,
+    ) -> impl Future<Output = Result<T, TimedOut>> {
+        poll_fn(move |_| match ready() {
+            Some(output) => Poll::Ready(Ok(output)),
+            None => self.0.reached(deadline).map(|()| Err(TimedOut)),
+        })
     }
 
     /// Runs `work`, and drops it if it takes longer than `limit`.
-    pub async fn timeout<F: Future>(self, limit: Duration, work: F) -> Result<F::Output, TimedOut> {
-        self.by(self.now() + limit, work).await
+    pub fn timeout<F: Future>(
+        self,
+        limit: Duration,
+        work: F,
+    ) -> impl Future<Output = Result<F::Output, TimedOut>> {
+        self.by(self.now() + limit, work)
     }
 
     /// Runs `work`, and drops it if it has not ended by `deadline`.
@@ -116,11 +132,7 @@ impl Task<'_> {
         let mut work = pin!(work);
         poll_fn(|context| match work.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending if self.now() >= deadline => Poll::Ready(Err(TimedOut)),
-            Poll::Pending => {
-                self.0.wake_at(deadline);
-                Poll::Pending
-            }
+            Poll::Pending => self.0.reached(deadline).map(|()| Err(TimedOut)),
         })
         .await
     }

@@ -68,6 +68,7 @@ pub(crate) struct Outbox<'m> {
 }
 
 impl<'m> Outbox<'m> {
+    #[inline(never)]
     pub(crate) fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

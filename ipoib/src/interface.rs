@@ -68,6 +68,7 @@ pub struct Ipoib<'m> {
 impl<'m> Ipoib<'m> {
     /// Sets aside all the memory that the interface will use. It comes up by itself after
     /// [`Event::DeviceUp`].
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

@@ -25,6 +25,7 @@ pub(crate) struct Manager<'m> {
 }
 
 impl<'m> Manager<'m> {
+    #[inline(never)]
     pub(crate) fn new(arena: &mut Arena<'m>, limits: &Limits) -> Result<Self, OutOfMemory> {
         let handles =
             Limits::PATH_LOOKUPS + Limits::LISTENERS + limits.groups + 2 * limits.connections;

@@ -90,6 +90,7 @@ fn template(group: &Group) -> impl PartialEq + use<> {
 }
 
 impl<'m> Groups<'m> {
+    #[inline(never)]
     pub(crate) fn new(arena: &mut Arena<'m>, capacity: usize) -> Result<Self, OutOfMemory> {
         const NAME: &str = "IPoIB groups";
         Ok(Self {

@@ -90,6 +90,7 @@ pub(crate) struct Reassembly<'m> {
 
 impl<'m> Reassembly<'m> {
     /// There is a slot for each of `buffers`, which must hold the largest packet.
+    #[inline(never)]
     pub(crate) fn new(
         arena: &mut Arena<'m>,
         buffers: &'m BufferPool<'m>,

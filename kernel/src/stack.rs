@@ -31,6 +31,7 @@ pub(crate) struct Stack<'m> {
 }
 
 impl<'m> Stack<'m> {
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,
@@ -127,6 +128,7 @@ impl<'m> Stack<'m> {
             && self.management.borrow().is_idle()
     }
 
+    #[inline(never)]
     pub fn census(&self, each: &mut dyn FnMut(Usage)) {
         self.verbs.census(each);
         self.management.borrow().census(each);
@@ -136,6 +138,7 @@ impl<'m> Stack<'m> {
         self.buffers.iter().for_each(|pool| each(pool.usage()));
     }
 
+    #[inline(never)]
     pub fn counters(&self, each: &mut dyn FnMut(&'static str, u64)) {
         self.verbs.counters(each);
         self.management.borrow().counters(each);

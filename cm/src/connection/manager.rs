@@ -56,6 +56,7 @@ pub(crate) struct Connections<'m> {
 
 impl<'m> Connections<'m> {
     /// Communication ids count on from `first_id`.
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, limits: &Limits, first_id: u32) -> Result<Self, OutOfMemory> {
         let capacity = limits.endpoints();
         Ok(Self {

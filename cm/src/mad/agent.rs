@@ -48,6 +48,7 @@ pub(crate) struct Agents<'m> {
 }
 
 impl<'m> Agents<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, limits: &Limits) -> Result<Self, OutOfMemory> {
         Ok(Self {
             pool: Pool::new(arena, "MAD agents", limits.agents)?,

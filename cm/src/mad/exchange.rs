@@ -96,6 +96,7 @@ impl Entry {
 }
 
 impl<'m> Exchanges<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, limits: &Limits) -> Result<Self, OutOfMemory> {
         Ok(Self {
             pool: Pool::new(arena, "MAD exchanges", limits.exchanges)?,

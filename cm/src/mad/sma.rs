@@ -46,6 +46,7 @@ pub(crate) fn is_ping(class: u8, oui: u32) -> bool {
 }
 
 impl<'m> Sma<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>) -> Result<Self, OutOfMemory> {
         let requests = Pool::new(arena, "SMA requests", SMI_REQUESTS_MAX + GSI_REQUESTS_MAX)?;
         Ok(Self {

@@ -78,6 +78,7 @@ pub(crate) struct Transactions<'m> {
 }
 
 impl<'m> Transactions<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, limits: &Limits, tid_mask: u64) -> Result<Self, OutOfMemory> {
         const NAME: &str = "MAD transactions";
         let protocol = limits

@@ -112,6 +112,7 @@ pub(crate) struct Transport<'m> {
 }
 
 impl<'m> Transport<'m> {
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

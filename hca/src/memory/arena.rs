@@ -54,14 +54,25 @@ impl<'m> Arena<'m> {
         what: &'static str,
         len: usize,
     ) -> Result<&'m mut [MaybeUninit<T>], OutOfMemory> {
-        let error = OutOfMemory {
-            what,
-            bytes: len.saturating_mul(size_of::<T>()),
-        };
-        let layout = Layout::array::<T>(len).map_err(|_| error)?;
-        let padding = self.free.as_ptr().addr().wrapping_neg() % layout.align();
+        let taken = self.take(what, len, Layout::new::<T>())?;
+        // SAFETY: the bytes are aligned for `T` and hold `len` of them; they are borrowed for `'m`
+        // and the arena has just given them up.
+        Ok(unsafe { core::slice::from_raw_parts_mut(taken.as_mut_ptr().cast(), len) })
+    }
+
+    /// Room for `len` elements.
+    #[inline(never)] // One copy serves every type.
+    fn take(
+        &mut self,
+        what: &'static str,
+        len: usize,
+        element: Layout,
+    ) -> Result<&'m mut [MaybeUninit<u8>], OutOfMemory> {
+        let bytes = len.saturating_mul(element.size());
+        let error = OutOfMemory { what, bytes };
+        let padding = self.free.as_ptr().addr().wrapping_neg() % element.align();
         let end = padding
-            .checked_add(layout.size())
+            .checked_add(bytes)
             .filter(|&end| end <= self.free.len());
         let (taken, rest) = {
             let end = end.ok_or(error)?;
@@ -69,8 +80,6 @@ impl<'m> Arena<'m> {
         };
         self.free = rest;
         self.used += taken.len();
-        // SAFETY: the bytes after the padding are aligned for `T` and hold `len` of them; they are
-        // borrowed for `'m` and the arena has just given them up.
-        Ok(unsafe { core::slice::from_raw_parts_mut(taken[padding..].as_mut_ptr().cast(), len) })
+        Ok(&mut taken[padding..])
     }
 }

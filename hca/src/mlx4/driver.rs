@@ -155,6 +155,7 @@ pub struct Driver<'m> {
 }
 
 impl<'m> Driver<'m> {
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

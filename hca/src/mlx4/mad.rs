@@ -34,6 +34,7 @@ pub struct MadQueues<'m> {
 }
 
 impl<'m> MadQueues<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, capacity: usize) -> Result<Self, OutOfMemory> {
         Ok(Self {
             requests: Fifo::new(arena, NAME, capacity)?,

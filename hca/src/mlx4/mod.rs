@@ -60,6 +60,7 @@ pub struct Mlx4<'m> {
 
 impl<'m> Mlx4<'m> {
     /// Sets the driver's pools and rings aside. The card is not touched until [`Self::run`].
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

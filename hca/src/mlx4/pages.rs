@@ -71,6 +71,7 @@ pub struct Pages<'m> {
 }
 
 impl<'m> Pages<'m> {
+    #[inline(never)]
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

@@ -91,6 +91,7 @@ pub(crate) struct Connections<'m> {
 }
 
 impl<'m> Connections<'m> {
+    #[inline(never)]
     pub(crate) fn new(arena: &mut Arena<'m>, cap: usize) -> Result<Self, OutOfMemory> {
         // A request needs an id before it can be looked at, so one slot always stays free.
         let table = Table::new(

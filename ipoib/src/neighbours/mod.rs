@@ -103,6 +103,7 @@ pub(crate) struct Neighbours<'m> {
 }
 
 impl<'m> Neighbours<'m> {
+    #[inline(never)]
     pub(crate) fn new(arena: &mut Arena<'m>, capacity: usize) -> Result<Self, OutOfMemory> {
         const NAME: &str = "IPoIB neighbours";
         Ok(Self {

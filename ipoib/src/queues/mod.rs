@@ -80,6 +80,7 @@ pub(crate) struct Queues<'m> {
 }
 
 impl<'m> Queues<'m> {
+    #[inline(never)]
     pub(crate) fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

@@ -33,6 +33,7 @@ pub(crate) struct Sender<'m> {
 }
 
 impl<'m> Sender<'m> {
+    #[inline(never)]
     pub(super) fn new(
         arena: &mut Arena<'m>,
         verbs: &'m dyn Verbs<'m>,

@@ -87,6 +87,7 @@ fn untag<K>(tag: Tag) -> Id<K> {
 }
 
 impl<'m> Table<'m> {
+    #[inline(never)]
     pub(crate) fn new(
         arena: &mut Arena<'m>,
         verbs: &'m dyn Verbs<'m>,

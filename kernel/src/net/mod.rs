@@ -96,6 +96,7 @@ pub(crate) struct Net<'m> {
 }
 
 impl<'m> Net<'m> {
+    #[inline(never)]
     pub(crate) fn new(
         arena: &mut Arena<'m>,
         device: &mut impl Device,

@@ -27,6 +27,7 @@ pub(super) struct Socket<'m> {
 }
 
 impl<'m> Socket<'m> {
+    #[inline(never)]
     fn new(arena: &mut Arena<'m>, socket: impl AnySocket<'m>) -> Result<Self, OutOfMemory> {
         let mut set = SocketSet::new(arena.slice("sockets", 1, |_| SocketStorage::EMPTY)?);
         let handle = set.add(socket);

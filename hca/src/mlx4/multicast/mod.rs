@@ -40,6 +40,7 @@ pub struct Groups<'m> {
 }
 
 impl<'m> Groups<'m> {
+    #[inline(never)]
     pub fn new(arena: &mut Arena<'m>, limits: &Limits) -> Result<Self, OutOfMemory> {
         Ok(Self {
             attachments: Pool::new(arena, "multicast attachments", limits.groups)?,
