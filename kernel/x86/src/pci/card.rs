@@ -14,7 +14,10 @@ use volatile::VolatilePtr;
 use super::{MEMORY, NOTHING, NoCard, config::Function};
 use crate::{
     clock,
-    cpu::{self, apic, interrupts::{self, Vector}},
+    cpu::{
+        self, apic,
+        interrupts::{self, Vector},
+    },
     memory::{self, Access},
 };
 
@@ -44,7 +47,11 @@ struct Window {
 }
 
 impl Window {
-    const NONE: Self = Self { start: NonNull::dangling(), skipped: 0, bytes: 0 };
+    const NONE: Self = Self {
+        start: NonNull::dangling(),
+        skipped: 0,
+        bytes: 0,
+    };
 
     /// `count` values of `T` at `offset` in the BAR, if they are aligned and inside the window.
     #[inline]
@@ -85,7 +92,9 @@ impl Card {
         let mut slots = 0..MAX_BARS as u8;
         while let Some(slot) = slots.next() {
             let (start, bytes) = match header.bar(slot, function) {
-                Some(pci_types::Bar::Memory32 { address, size, .. }) => (address.into(), size.into()),
+                Some(pci_types::Bar::Memory32 { address, size, .. }) => {
+                    (address.into(), size.into())
+                }
                 Some(pci_types::Bar::Memory64 { address, size, .. }) => {
                     slots.next();
                     (address, size)
@@ -99,7 +108,11 @@ impl Card {
             card.physical[usize::from(slot)] = start;
             let start = memory::map(start, bytes, Access::Uncached)
                 .map_err(|error| NoCard::Unmapped(address, slot, error))?;
-            card.uncached[usize::from(slot)] = Window { start, skipped: 0, bytes: bytes as usize };
+            card.uncached[usize::from(slot)] = Window {
+                start,
+                skipped: 0,
+                bytes: bytes as usize,
+            };
         }
         function.change_command(MEMORY, NOTHING);
         Ok(card)
@@ -140,7 +153,8 @@ fn wake(function: Function, header: &EndpointHeader) {
         });
         function.write_dword(offset, control & !POWER_STATE_MASK);
         clock::spin_until(WAKE_MS, || false);
-        bars.into_iter().for_each(|(offset, value)| function.write_dword(offset, value));
+        bars.into_iter()
+            .for_each(|(offset, value)| function.write_dword(offset, value));
     }
 }
 
@@ -163,11 +177,14 @@ unsafe impl Platform for Card {
     }
 
     fn bar_len(&self, bar: Bar) -> usize {
-        self.uncached.get(usize::from(bar.0)).map_or(0, |window| window.bytes)
+        self.uncached
+            .get(usize::from(bar.0))
+            .map_or(0, |window| window.bytes)
     }
 
     fn read32(&self, bar: Bar, offset: usize) -> u32 {
-        self.register(bar, offset).map_or(u32::MAX, VolatilePtr::read)
+        self.register(bar, offset)
+            .map_or(u32::MAX, VolatilePtr::read)
     }
 
     fn write32(&self, bar: Bar, offset: usize, value: u32) {
@@ -187,15 +204,30 @@ unsafe impl Platform for Card {
     }
 
     fn enable_write_combining(&self, bar: Bar, offset: usize) -> bool {
-        let Some(bytes @ 1..) = self.bar_len(bar).checked_sub(offset) else { return false };
+        let Some(bytes @ 1..) = self.bar_len(bar).checked_sub(offset) else {
+            return false;
+        };
         let (slot, skipped) = (usize::from(bar.0), offset);
         let (mapped_bar, mapped) = self.combining.get();
         if (mapped_bar, mapped.skipped, mapped.bytes) == (bar, skipped, bytes) {
             return true; // The driver asks again after each reset.
         }
-        memory::map(self.physical[slot] + offset as u64, bytes as u64, Access::WriteCombining)
-            .map(|start| self.combining.set((bar, Window { start, skipped, bytes })))
-            .is_ok()
+        memory::map(
+            self.physical[slot] + offset as u64,
+            bytes as u64,
+            Access::WriteCombining,
+        )
+        .map(|start| {
+            self.combining.set((
+                bar,
+                Window {
+                    start,
+                    skipped,
+                    bytes,
+                },
+            ))
+        })
+        .is_ok()
     }
 
     fn write_combined(&self, bar: Bar, offset: usize, lines: &[[u64; 8]]) {
@@ -206,7 +238,11 @@ unsafe impl Platform for Card {
             return;
         }
         store_fence();
-        let mut to = window.start.as_ptr().wrapping_add(offset).cast::<[u64; 8]>();
+        let mut to = window
+            .start
+            .as_ptr()
+            .wrapping_add(offset)
+            .cast::<[u64; 8]>();
         for line in lines {
             // SAFETY: all the lines are inside the mapping, and these moves need no alignment.
             unsafe {
@@ -227,14 +263,23 @@ unsafe impl Platform for Card {
     }
 
     fn allocate_dma(&self, len: usize, align: usize) -> Option<DmaBlock> {
-        let block = memory::allocate(len, align).inspect_err(|error| crate::console::println!("{error}"));
+        let block =
+            memory::allocate(len, align).inspect_err(|error| crate::console::println!("{error}"));
         let cpu = NonNull::from(block.ok()?).cast::<u8>();
         // SAFETY: this does nothing. RAM always holds some value, and the compiler must now assume
         // that the block was written, which spares clearing megabytes that nobody reads.
         unsafe { asm!("/* {} */", in(reg) cpu.as_ptr(), options(nostack, preserves_flags)) };
         DMA_BYTES.fetch_add(len, Ordering::Relaxed);
-        defmt::debug!("DMA block at {=usize:#x}, {=usize:#x} bytes", cpu.addr().get(), len);
-        Some(DmaBlock { cpu, bus: cpu.addr().get() as u64, len })
+        defmt::debug!(
+            "DMA block at {=usize:#x}, {=usize:#x} bytes",
+            cpu.addr().get(),
+            len
+        );
+        Some(DmaBlock {
+            cpu,
+            bus: cpu.addr().get() as u64,
+            len,
+        })
     }
 
     fn interrupt_message(&self) -> Option<InterruptMessage> {
