@@ -55,12 +55,14 @@ fn attempt(
         (region, aim(remote))
     });
     let outcome = a.run(&mut cluster, async move |a| match what {
-        Attempt::Write(len) => Ok(drop(
-            a.connection.write(a.client.buffer(len)?, remote).await?,
-        )),
-        Attempt::Read(len) => Ok(drop(
-            a.connection.read(a.client.buffer(len)?, remote).await?,
-        )),
+        Attempt::Write(len) => {
+            a.connection.write(a.client.buffer(len)?, remote).await?;
+            Ok(())
+        }
+        Attempt::Read(len) => {
+            a.connection.read(a.client.buffer(len)?, remote).await?;
+            Ok(())
+        }
         Attempt::FetchAdd => a.connection.fetch_add(remote, 1).await.map(drop),
     });
     if outcome.is_err() {

@@ -24,7 +24,7 @@ pub(crate) fn run() -> Result<Verdict> {
     let fuzz_crate = |words| {
         let mut command = cargo(words);
         // Nothing is linked, so libFuzzer need not be compiled.
-        command.env("CUSTOM_LIBFUZZER_PATH", "libunused.a");
+        command.env("CUSTOM_LIBFUZZER_PATH", "./libunused.a");
         command.args(["--manifest-path", "tests/fuzz/Cargo.toml"]);
         command
     };
