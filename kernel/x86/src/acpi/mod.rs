@@ -2,62 +2,36 @@
 
 mod register;
 
-use acpi::{
-    AcpiHandler, AcpiTables, AmlTable, HpetInfo, PhysicalMapping,
-    address::AddressSpace,
-    fadt::Fadt,
-    madt::{Madt, MadtEntry},
-    mcfg::{Mcfg, McfgEntry},
-    spcr::{Spcr, SpcrInterfaceType},
-};
-use bitfield::bitfield;
+use core::ops::Range;
+
 use heapless::Vec;
 
 use crate::{
-    logic::aml,
-    memory::{self, Access},
+    logic::{
+        acpi::{self as tables, Address, Fadt, IoApic, MadtEntry, SerialConsole},
+        aml,
+    },
+    memory,
 };
 pub use register::Register;
+pub use tables::{IsaRoute, McfgEntry};
 
 const IO_APIC_COUNT_MAX: usize = 32;
 const ISA_IRQ_COUNT: usize = 16;
 pub const SEGMENT_COUNT_MAX: usize = 16;
-/// Before this revision the FADT ends short of its boot flags and reset register.
-const FADT_REVISION_WITH_FLAGS: u8 = 2;
+const TABLE_COUNT_MAX: usize = 256;
+const TABLE_BYTES_MAX: usize = 16 << 20;
+/// Holds the segment of the extended BIOS data area, whose first KiB may have the root pointer.
+const EBDA_SEGMENT: Range<u64> = 0x40e..0x410;
+const BIOS_ROM: Range<u64> = 0xe_0000..0x10_0000;
 const HPET_PERIOD_OFFSET: u64 = 0x04;
 const HPET_CONFIG_OFFSET: u64 = 0x10;
 const HPET_COUNTER_OFFSET: u64 = 0xf0;
-
-bitfield! {
-    /// The flags of an interrupt source override. In both fields 3 departs from ISA's default.
-    struct Signalling(u16);
-    polarity, _: 1, 0;
-    trigger, _: 3, 2;
-}
-
-pub struct IoApic {
-    pub address: u64,
-    pub first_line: u32,
-}
-
-#[derive(Clone, Copy)]
-pub struct IsaRoute {
-    pub line: u32,
-    pub active_low: bool,
-    pub level_triggered: bool,
-}
 
 pub struct Hpet {
     pub period_fs: Register<u32>,
     pub config: Register<u32>,
     pub counter: Register<u32>,
-}
-
-/// The serial port that the firmware uses as its console.
-pub struct SerialConsole {
-    pub port: u16,
-    pub irq: Option<u8>,
-    pub baud: Option<u32>,
 }
 
 #[derive(Default)]
@@ -87,29 +61,6 @@ pub struct Acpi {
     pub power: Power,
 }
 
-#[derive(Clone)]
-struct Window;
-
-impl AcpiHandler for Window {
-    unsafe fn map_physical_region<T>(
-        &self,
-        start: usize,
-        bytes: usize,
-    ) -> PhysicalMapping<Self, T> {
-        // An old table is shorter than the newest layout, to which the crate makes a reference.
-        let mapped_bytes = bytes.max(size_of::<T>());
-        match memory::map(start as u64, mapped_bytes as u64, Access::ReadOnly) {
-            // SAFETY: the pointer maps that physical range, for good.
-            Ok(pointer) => unsafe {
-                PhysicalMapping::new(start, pointer.cast(), bytes, mapped_bytes, Self)
-            },
-            Err(error) => crate::fatal::stop(format_args!("cannot map an ACPI table: {error}")),
-        }
-    }
-
-    fn unmap_physical_region<T>(_: &PhysicalMapping<Self, T>) {}
-}
-
 impl Acpi {
     /// Reads the tables. Whatever they lack, or all of it if there are none, is left absent.
     ///
@@ -120,32 +71,30 @@ impl Acpi {
             has_legacy_pic: true,
             ..Self::default()
         };
-        // SAFETY: the crate checks the signature and checksum of what it finds there.
-        let tables = unsafe {
-            match rsdp {
-                Some(address) => AcpiTables::from_rsdp(Window, address as usize),
-                None => AcpiTables::search_for_rsdp_bios(Window),
-            }
+        let root = match rsdp {
+            Some(at) => bytes_at(at, tables::ROOT_POINTER_BYTES).and_then(tables::root_table),
+            None => search_bios(),
         };
-        let Ok(tables) = tables else { return acpi };
+        let Some(root) = root.and_then(table_at) else {
+            return acpi;
+        };
         acpi.found = true;
-        if let Ok(fadt) = tables.find_table::<Fadt>() {
-            acpi.read_fadt(&fadt);
+        let listed = tables::listed_tables(root).take(TABLE_COUNT_MAX);
+        for table in listed.filter_map(table_at) {
+            match table.first_chunk() {
+                Some(b"FACP") => acpi.read_fadt(Fadt(table)),
+                Some(b"APIC") => acpi.read_madt(table),
+                Some(b"MCFG") => tables::mcfg_entries(table).for_each(|segment| {
+                    let _ = acpi.pci_segments.push(segment); // Past the limit, they are left out.
+                }),
+                Some(b"HPET") => acpi.hpet = tables::hpet_address(table).and_then(hpet),
+                Some(b"SPCR") => acpi.serial_console = tables::serial_console(table),
+                Some(b"SSDT") if acpi.power.off_types.is_none() => {
+                    acpi.power.off_types = aml::power_off_types(table);
+                }
+                _ => {}
+            }
         }
-        if let Ok(madt) = tables.find_table::<Madt>() {
-            acpi.read_madt(&madt);
-        }
-        if let Ok(mcfg) = tables.find_table::<Mcfg>() {
-            acpi.pci_segments
-                .extend(mcfg.entries().iter().copied().take(SEGMENT_COUNT_MAX));
-        }
-        acpi.hpet = HpetInfo::new(&tables).ok().and_then(|info| hpet(&info));
-        acpi.serial_console = tables
-            .find_table::<Spcr>()
-            .ok()
-            .and_then(|spcr| serial(&spcr));
-        let mut code = tables.dsdt().into_iter().chain(tables.ssdts());
-        acpi.power.off_types = code.find_map(|table| power_off_types(&table));
         acpi
     }
 
@@ -162,89 +111,75 @@ impl Acpi {
             .unwrap_or(default)
     }
 
-    fn read_fadt(&mut self, fadt: &Fadt) {
-        let (flags, boot_flags) = (fadt.flags, fadt.iapc_boot_arch);
-        let has_flags = acpi::AcpiTable::header(fadt).revision >= FADT_REVISION_WITH_FLAGS;
-        self.has_keyboard_controller = !has_flags || boot_flags.motherboard_implements_8042();
-        self.forbids_msi = has_flags && boot_flags.dont_enable_msi();
+    fn read_fadt(&mut self, fadt: Fadt<'_>) {
+        self.has_keyboard_controller = fadt.has_keyboard_controller();
+        self.forbids_msi = fadt.forbids_msi();
         let power = &mut self.power;
+        let dsdt = fadt.dsdt().and_then(table_at);
+        power.off_types = dsdt.and_then(aml::power_off_types).or(power.off_types);
         // SAFETY: each address is the table's, for a register of the width that ACPI specifies.
         unsafe {
-            if has_flags && flags.supports_system_reset_via_fadt() {
-                let register = fadt.reset_register().ok().and_then(|at| Register::new(at));
-                power.reset = register.map(|register| (register, fadt.reset_value));
-            }
-            if flags.system_is_hw_reduced_acpi() {
-                let sleep_control = fadt.sleep_control_register().ok().flatten();
-                power.sleep_control = sleep_control.and_then(|at| Register::new(at));
+            let write = |(at, value)| Some((Register::new(at)?, value));
+            power.reset = fadt.reset().and_then(write);
+            if fadt.is_hardware_reduced() {
+                power.sleep_control = fadt.sleep_control().and_then(|at| Register::new(at));
                 return;
             }
-            power.control = [
-                fadt.pm1a_control_block().ok(),
-                fadt.pm1b_control_block().ok().flatten(),
-            ]
-            .map(|address| Register::new(address?));
-            power.take_over =
-                Register::port(fadt.smi_cmd_port.into()).map(|port| (port, fadt.acpi_enable));
-            self.pm_timer = fadt
-                .pm_timer_block()
-                .ok()
-                .flatten()
-                .and_then(|at| Register::new(at));
+            power.control = fadt.control().map(|at| Register::new(at?));
+            power.take_over = fadt.take_over().and_then(write);
+            self.pm_timer = fadt.timer().and_then(|at| Register::new(at));
         }
     }
 
-    fn read_madt(&mut self, madt: &PhysicalMapping<Window, Madt>) {
-        self.has_legacy_pic = madt.get().supports_8259();
-        for entry in madt.get().entries() {
+    fn read_madt(&mut self, madt: &[u8]) {
+        self.has_legacy_pic = tables::has_legacy_pic(madt);
+        for entry in tables::madt_entries(madt) {
             match entry {
-                MadtEntry::IoApic(entry) => {
-                    let address = entry.io_apic_address.into();
-                    let first_line = entry.global_system_interrupt_base;
-                    let _ = self.io_apics.push(IoApic {
-                        address,
-                        first_line,
-                    });
-                }
-                MadtEntry::InterruptSourceOverride(entry) => {
-                    let signalling = Signalling(entry.flags);
-                    if let Some(slot) = self.isa_overrides.get_mut(usize::from(entry.irq)) {
-                        *slot = Some(IsaRoute {
-                            line: entry.global_system_interrupt,
-                            active_low: signalling.polarity() == 3,
-                            level_triggered: signalling.trigger() == 3,
-                        });
+                MadtEntry::IoApic(controller) => _ = self.io_apics.push(controller),
+                MadtEntry::Override(irq, route) => {
+                    if let Some(slot) = self.isa_overrides.get_mut(usize::from(irq)) {
+                        *slot = Some(route);
                     }
                 }
-                _ => {}
             }
         }
     }
 }
 
-fn hpet(info: &HpetInfo) -> Option<Hpet> {
+fn firmware_bytes(range: Range<u64>) -> Option<&'static [u8]> {
+    // SAFETY: this module passes only the BIOS's areas and what the boot loader's root pointer
+    // leads to. The memory map reserves those, and the firmware no longer writes them.
+    unsafe { memory::map_bytes(range) }.ok()
+}
+
+fn bytes_at(start: u64, bytes: usize) -> Option<&'static [u8]> {
+    firmware_bytes(start..start.checked_add(bytes as u64).filter(|_| start != 0)?)
+}
+
+fn table_at(start: u64) -> Option<&'static [u8]> {
+    let bytes = tables::table_bytes(bytes_at(start, tables::HEADER_BYTES)?)?;
+    let is_plausible = (tables::HEADER_BYTES..=TABLE_BYTES_MAX).contains(&bytes);
+    bytes_at(start, is_plausible.then_some(bytes)?)
+}
+
+fn search_bios() -> Option<u64> {
+    let segment = u16::from_le_bytes(*firmware_bytes(EBDA_SEGMENT)?.first_chunk()?);
+    let areas = [
+        bytes_at(u64::from(segment) << 4, 1 << 10),
+        firmware_bytes(BIOS_ROM),
+    ];
+    areas.into_iter().flatten().find_map(|area| {
+        let mut starts = (0..area.len()).step_by(16);
+        starts.find_map(|start| tables::root_table(&area[start..]))
+    })
+}
+
+fn hpet(base: u64) -> Option<Hpet> {
     // SAFETY: the table gives the block's address, and its registers allow 32-bit access.
-    let at = |offset| unsafe { Register::memory((info.base_address as u64).checked_add(offset)?) };
+    let at = |offset| unsafe { Register::new(Address::Memory(base.checked_add(offset)?)) };
     Some(Hpet {
         period_fs: at(HPET_PERIOD_OFFSET)?,
         config: at(HPET_CONFIG_OFFSET)?,
         counter: at(HPET_COUNTER_OFFSET)?,
     })
-}
-
-fn serial(spcr: &Spcr) -> Option<SerialConsole> {
-    use SpcrInterfaceType::{Full16450, Full16550, Generic16550};
-    let address = spcr.base_address()?.ok()?;
-    let is_uart = matches!(spcr.interface_type(), Full16550 | Full16450 | Generic16550);
-    (is_uart && address.address_space == AddressSpace::SystemIo).then_some(SerialConsole {
-        port: address.address.try_into().ok()?,
-        irq: spcr.irq(),
-        baud: spcr.baud_rate().map(u32::from),
-    })
-}
-
-fn power_off_types(table: &AmlTable) -> Option<[u8; 2]> {
-    let start = table.address as u64;
-    // SAFETY: the table lies in memory that the map reserves for ACPI.
-    aml::power_off_types(unsafe { memory::map_bytes(start..start + u64::from(table.length)) }.ok()?)
 }

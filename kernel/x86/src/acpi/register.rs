@@ -2,10 +2,12 @@
 
 use core::ptr::NonNull;
 
-use acpi::address::{AddressSpace, GenericAddress};
 use x86_64::instructions::port::{Port, PortRead, PortWrite};
 
-use crate::memory::{self, Access};
+use crate::{
+    logic::acpi::Address,
+    memory::{self, Access},
+};
 
 /// A register as wide as `T`.
 #[derive(Clone, Copy)]
@@ -20,36 +22,15 @@ enum Place<T> {
 impl<T: PortRead + PortWrite> Register<T> {
     /// # Safety
     /// ACPI must have given this address for a register of this width.
-    pub(super) unsafe fn new(address: GenericAddress) -> Option<Self> {
-        // SAFETY: passed on to the caller.
-        unsafe {
-            match address.address_space {
-                AddressSpace::SystemIo => Self::port(address.address),
-                AddressSpace::SystemMemory => Self::memory(address.address),
-                _ => None,
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::new`].
-    pub(super) unsafe fn port(port: u64) -> Option<Self> {
-        u16::try_from(port)
-            .ok()
-            .filter(|&port| port != 0)
-            .map(|port| Self(Place::Port(port)))
-    }
-
-    /// # Safety
-    /// As for [`Self::new`].
-    pub(super) unsafe fn memory(address: u64) -> Option<Self> {
+    pub(super) unsafe fn new(address: Address) -> Option<Self> {
         let bytes = size_of::<T>() as u64;
-        if address == 0 || !address.is_multiple_of(bytes) {
-            return None;
-        }
-        Some(Self(Place::Memory(
-            memory::map(address, bytes, Access::Uncached).ok()?.cast(),
-        )))
+        Some(Self(match address {
+            Address::Port(port) => Place::Port(port.try_into().ok()?),
+            Address::Memory(at) if at.is_multiple_of(bytes) => {
+                Place::Memory(memory::map(at, bytes, Access::Uncached).ok()?.cast())
+            }
+            Address::Memory(_) => return None,
+        }))
     }
 
     pub fn read(&self) -> T {

@@ -75,7 +75,11 @@ pub fn open_described(acpi: &Acpi) {
         let irq = open
             .and_then(|index| serials.remove(index).irq)
             .or(described.irq);
-        let baud = described.baud.unwrap_or(DEFAULT_BAUD);
+        // A rate that the UART cannot make must not cost us the console.
+        let baud = described
+            .baud
+            .filter(|&baud| DEFAULT_BAUD.is_multiple_of(baud));
+        let baud = baud.unwrap_or(DEFAULT_BAUD);
         // SAFETY: ACPI says that it is a UART, and its previous owner was just removed.
         serials.extend(unsafe { Serial::open(described.port, irq, baud) });
     }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod acpi;
 pub mod aml;
 pub mod handover;
 pub mod regions;

@@ -2,10 +2,10 @@
 
 use core::ops::RangeInclusive;
 
-use acpi::mcfg::McfgEntry;
 use pci_types::{CommandRegister, ConfigRegionAccess, PciAddress, PciHeader};
 use x86_64::instructions::port::Port;
 
+use crate::acpi::McfgEntry;
 use crate::memory::{self, Access};
 
 const DEVICES_PER_BUS: u8 = 32;
@@ -51,13 +51,13 @@ impl Segment {
     }
 
     pub fn map(entry: &McfgEntry) -> Option<Self> {
-        let buses = entry.bus_number_start..=entry.bus_number_end;
-        let skipped = u64::from(entry.bus_number_start) * MAPPED_BUS_BYTES;
-        let start = entry.base_address.checked_add(skipped)?;
+        let buses = entry.first_bus..=entry.last_bus;
+        let skipped = u64::from(entry.first_bus) * MAPPED_BUS_BYTES;
+        let start = entry.base.checked_add(skipped)?;
         let bytes = buses.len() as u64 * MAPPED_BUS_BYTES;
         let mapped = memory::map(start, bytes, Access::Uncached).ok()?.as_ptr() as u64;
         Some(Self {
-            number: entry.pci_segment_group,
+            number: entry.segment,
             buses,
             mapped: Some(mapped.wrapping_sub(skipped)),
         })
