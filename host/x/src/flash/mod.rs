@@ -48,10 +48,12 @@ pub(crate) fn run(args: &Args) -> Result<Verdict> {
         "Image:  {} ({size})\nTarget: {target}",
         args.image.display()
     );
+    // Held over the question, so that a disk which takes the name meanwhile is not written.
+    let existing = target.exists().then(|| target.open()).transpose()?;
     if !args.yes {
         confirm()?;
     }
-    let device = target.open()?;
+    let device = existing.map_or_else(|| target.open(), Ok)?;
     let failed = |error: io::Error| Failure(format!("{}: {error}", args.device.display()));
     write(&image, &device).map_err(failed)?;
     if let Some(bytes) = target.bytes {

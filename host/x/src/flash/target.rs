@@ -55,6 +55,10 @@ impl Target {
             .is_some_and(|own| Some(identity(own)) == other.as_ref().map(identity))
     }
 
+    pub(super) fn exists(&self) -> bool {
+        self.metadata.is_some()
+    }
+
     pub(super) fn open(&self) -> Result<File> {
         let mut options = OpenOptions::new();
         options

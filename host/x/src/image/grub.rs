@@ -61,6 +61,14 @@ impl Grub {
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// The version of Debian's package.
+    pub(super) fn version(&self) -> Result<String> {
+        let facts = String::from_utf8(self.bios_piece("modinfo.sh")?)?;
+        let mut lines = facts.lines();
+        let version = lines.find_map(|line| line.strip_prefix("grub_package_version="));
+        Ok(version.context("GRUB states no version")?.replace('"', ""))
+    }
+
     /// GRUB's copyright and licence, as Debian ships them.
     pub(super) fn copyright(&self) -> Result<Vec<u8>> {
         fs::read(self.tree.path("usr/share/doc/grub-common/copyright"))

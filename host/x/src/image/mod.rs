@@ -64,7 +64,8 @@ pub(crate) fn run(args: &Args) -> Result<Verdict> {
     check_output(args)?;
     let kernel = firmware::choose(args.kernel.as_deref())?;
     let bytes = write(args.format, &kernel, &config, &args.output)?;
-    say!("Wrote {} ({bytes} bytes)", args.output.display());
+    let (name, grub) = (args.output.display(), Grub::unpack()?.version()?);
+    say!("Wrote {name} ({bytes} bytes), with Debian's GRUB {grub}");
     Ok(Verdict::Passed)
 }
 

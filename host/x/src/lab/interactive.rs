@@ -26,7 +26,11 @@ const KEY_WAIT: Duration = Duration::from_millis(100);
 /// If standard input is not a terminal, each of its lines is run in turn, and all must succeed.
 pub(crate) fn attach(lab: &mut Lab, name: &str) -> Result<Verdict> {
     let verdict = match RawMode::enter() {
-        Some(_raw) => converse(lab, name).map(|()| Verdict::Passed)?,
+        Some(_raw) => {
+            converse(lab, name)?;
+            let screen = lab.nodes[lab.index(name)?].console.screen();
+            Verdict::passed_if(script_passed(&screen) != Some(false))
+        }
         None => run_input(lab, name)?,
     };
     lab.finish()?;
@@ -59,12 +63,17 @@ fn await_script(lab: &mut Lab, index: usize) -> Result<bool> {
     let mut verdict = None;
     // The firmware's own `wait` and its commands' timeouts bound this.
     lab.wait(index, Duration::MAX, |screen| {
-        let mut lines = screen.transcript.since(0);
-        let json = lines.find_map(|(_, line)| line.strip_prefix(VERDICT));
-        verdict = json.and_then(|json| serde_json::from_str::<Value>(json).ok());
+        verdict = script_passed(screen);
         verdict.is_some() && matches!(then, Then::Stay | Then::Reboot)
     })?;
-    Ok(verdict.is_some_and(|verdict| verdict["result"] == "pass"))
+    Ok(verdict == Some(true))
+}
+
+/// What the node's verdict line says, if it has printed one.
+fn script_passed(screen: &Screen) -> Option<bool> {
+    let mut lines = screen.transcript.since(0);
+    let json = lines.find_map(|(_, line)| line.strip_prefix(VERDICT))?;
+    Some(serde_json::from_str::<Value>(json).ok()?["result"] == "pass")
 }
 
 fn converse(lab: &mut Lab, name: &str) -> Result<()> {

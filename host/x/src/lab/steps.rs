@@ -143,9 +143,11 @@ impl Lab {
             let node = &mut self.nodes[index];
             outcome.succeeded = matches!(node.health(), Ok(Some(Ending::Clean)));
             node.ending_seen = true;
-            if outcome.output.is_empty() {
-                outcome.output = text(&node.console.screen(), start..usize::MAX);
+            let last_words = text(&node.console.screen(), start..usize::MAX);
+            if keys.wait_for.is_none() {
+                outcome.output.clear();
             }
+            outcome.output += &last_words;
         }
         Ok(outcome)
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
+use ironband_hca::mlx4::identify;
 use rustix::fs::{Access, access};
 
 use crate::sysfs::{attribute, entries, link_name, name};
@@ -98,9 +99,15 @@ impl Host<'_> {
     fn check_identity(&self, card: &Address, device: &Path) -> Result<()> {
         let is_mellanox = |device: &Path| attribute(device, "vendor").as_deref() == Some(MELLANOX);
         if is_mellanox(device) {
-            let whole = link_name(device, "physfn");
-            let Some(whole) = whole else { return Ok(()) };
-            bail!("{card} is a virtual function; pass the whole card, {whole}, through instead");
+            if let Some(whole) = link_name(device, "physfn") {
+                bail!(
+                    "{card} is a virtual function; pass the whole card, {whole}, through instead"
+                );
+            }
+            let id = attribute(device, "device").unwrap_or_default();
+            let id = u16::from_str_radix(id.trim_start_matches("0x"), 16).unwrap_or(0);
+            let refusal = identify(id).err();
+            return refusal.map_or(Ok(()), |why| bail!("cannot pass {card} through: {why}"));
         }
         let others = entries(&self.devices())
             .into_iter()
@@ -193,6 +200,7 @@ mod tests {
     fn ready() -> Fake {
         Fake::new(&[
             ("sys/bus/pci/devices/0000:03:00.0/vendor", MELLANOX),
+            ("sys/bus/pci/devices/0000:03:00.0/device", "0x1003"),
             (DRIVER_LINK, "-> drivers/vfio-pci"),
             (GROUP_LINK, "-> iommu_groups/7"),
             (
@@ -245,6 +253,11 @@ mod tests {
     fn each_obstacle_comes_with_its_remedy() {
         for (file, text, remedy) in [
             (DRIVER_LINK, "-> mlx4_core", "0000:03:00.0/driver/unbind"),
+            (
+                "sys/bus/pci/devices/0000:03:00.0/device",
+                "0x1017",
+                "ConnectX-4 or later",
+            ),
             (GROUP_LINK, "", "intel_iommu=on"),
             (GROUP_LINK, "-> 8", "chown \"$USER\" /dev/vfio/8"),
             (

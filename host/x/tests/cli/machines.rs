@@ -56,7 +56,7 @@ fn bars(vm: &mut Vm, bus: u64) -> [u64; 2] {
 }
 
 #[test]
-fn a_server_with_several_cards_behind_bridges_and_high_bars() {
+fn f1_a_server_with_several_cards_behind_bridges_and_high_bars() {
     let _turn = guests();
     let served = Served::with("-n 5");
     let _peer = peer(&served);
@@ -184,8 +184,8 @@ fn an_exception_cuts_the_card_off_and_leaves_the_report_on_show() {
     let _turn = guests();
     let served = Served::with("-n 1");
     let mut vm = Design::usual(&served)
-        .flags("-device pcie-root-port,id=slot,chassis=1")
-        .card(0, json!({ "bus": "slot" }))
+        .flags("-device pcie-root-port,id=port0,chassis=1")
+        .card(0, json!({ "bus": "port0" }))
         .firmware("ip=192.0.2.1/24");
     vm.until("up, with address");
     assert!(is_bus_master(&mut vm, 1));
