@@ -47,12 +47,17 @@ pub(crate) enum Qemu {
 impl Qemu {
     /// `$IRONBAND_QEMU`, else the one on `PATH` if it is new enough, else Debian's in the cache.
     pub(crate) fn find() -> Result<Self> {
+        Self::at_least(VERSION_MIN)
+    }
+
+    /// The same, for those who need a later release than the first with vfio-user.
+    pub(crate) fn at_least(least: (u32, u32)) -> Result<Self> {
         if let Some(program) = env::var_os("IRONBAND_QEMU").filter(|name| !name.is_empty()) {
-            return Self::installed(program).context("IRONBAND_QEMU cannot be used");
+            return Self::installed(program, least).context("IRONBAND_QEMU cannot be used");
         }
-        Self::installed(PROGRAM.into()).or_else(|_| {
+        Self::installed(PROGRAM.into(), least).or_else(|_| {
             let tree = debian::unpack("qemu", &["qemu-system-x86"], Depends::WithBackports);
-            let (major, minor) = VERSION_MIN;
+            let (major, minor) = least;
             tree.map(Self::Unpacked).with_context(|| {
                 format!("install QEMU {major}.{minor} or later ({PROGRAM}), or mend the download")
             })
@@ -69,11 +74,11 @@ impl Qemu {
         }
     }
 
-    fn installed(program: OsString) -> Result<Self> {
+    fn installed(program: OsString, least: (u32, u32)) -> Result<Self> {
         let banner = process::output(Command::new(&program).arg("--version"))?;
-        let (major, minor) = VERSION_MIN;
+        let (major, minor) = least;
         ensure!(
-            version(&banner).is_some_and(|version| version >= VERSION_MIN),
+            version(&banner).is_some_and(|version| version >= least),
             "{} is not QEMU {major}.{minor} or later",
             program.display()
         );

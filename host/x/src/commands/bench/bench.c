@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 enum { ECHO_PORT = 7, DISCARD_PORT = 9, CHUNK_BYTES = 128 << 10 };
-enum { MESSAGE_BYTES = 32, BATCH = 16, DEPTH = 32, WINDOWS = 9, ROUNDS_PER_WINDOW = 8 };
+enum { MESSAGE_BYTES = 32, BATCH = 16, DEPTH = 32, CQ_ENTRIES = 127, WINDOWS = 9, ROUNDS_PER_WINDOW = 8 };
 enum { PAUSE_US = 60000, PATIENCE_MIN_US = 2000, COMPLETION_TIMEOUT_US = 30000000 };
 #define SERVICE_PORT "7100"
 
@@ -80,7 +80,12 @@ static void verbs_case(const char *server, int count, bool inlined)
     struct ibv_qp_init_attr shape = {.cap = {DEPTH, DEPTH, 1, 1, inlined ? MESSAGE_BYTES : 0}};
     struct rdma_cm_id *id;
     CHECK(!rdma_getaddrinfo(server, SERVICE_PORT, &hints, &address));
-    CHECK(!rdma_create_ep(&id, address, NULL, &shape));
+    CHECK(!rdma_create_ep(&id, address, NULL, NULL));
+    /* Of the firmware's size, since the card reads a CQ's record once a lap. */
+    shape.qp_type = IBV_QPT_RC;
+    CHECK((shape.send_cq = id->send_cq = ibv_create_cq(id->verbs, CQ_ENTRIES, NULL, NULL, 0)));
+    CHECK((shape.recv_cq = id->recv_cq = ibv_create_cq(id->verbs, CQ_ENTRIES, NULL, NULL, 0)));
+    CHECK(!rdma_create_qp(id, NULL, &shape));
     struct ibv_mr *region = ibv_reg_mr(id->pd, &messages, sizeof messages, IBV_ACCESS_LOCAL_WRITE);
     CHECK(region && !rdma_connect(id, NULL));
     size_t sent = 0;

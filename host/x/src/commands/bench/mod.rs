@@ -92,7 +92,8 @@ pub(crate) fn run(args: &Args) -> Result<Verdict> {
     Ok(Verdict::Passed)
 }
 
-/// The short pass of the tests. It checks that everything runs and that the data arrives.
+/// The short pass of the tests. It checks that everything runs, that the data arrives, and that
+/// each mode's memory is within its limit.
 pub(crate) fn check() -> Result<()> {
     let args = Args {
         quick: true,
@@ -100,6 +101,15 @@ pub(crate) fn check() -> Result<()> {
     };
     let mut report = Report::default();
     measure(&Rig::new(&args)?, &mut report)?;
+    let fits = |part: &report::Footprint| part.limit_kib.is_none_or(|limit| part.kib < limit);
+    rig::require(
+        report
+            .memory
+            .iter()
+            .filter(|part| part.name.ends_with("mode"))
+            .all(fits),
+        format_args!("too much memory:\n{}", report.memory_table()),
+    )?;
     let measured = report
         .headlines()
         .filter(|line| line.row.ratio().is_normal());

@@ -12,12 +12,14 @@ use super::Args;
 use super::counter::{Counter, Profile};
 use crate::lab::{Lab, Options, Spec};
 use crate::process::Scratch;
-use crate::tools::qemu::Accel;
+use crate::tools::qemu::{Accel, Qemu};
 use crate::{Failure, firmware, project};
 
 /// For anything that a guest is asked, on a crowded host.
 const TIMEOUT: Duration = Duration::from_secs(300);
 const PROGRAM: &str = "host/x/src/commands/bench/bench.c";
+/// The first release that can load counter.c.
+const QEMU_MIN: (u32, u32) = (11, 1);
 const START_PORT: u16 = 7000;
 
 /// The address of a lab's host `number`, in the range that RFC 2544 sets aside for benchmarks.
@@ -151,7 +153,8 @@ impl<'a> Rig<'a> {
             verbose: self.args.verbose,
             ..Options::default()
         };
-        Ok(Bench(Lab::switch_on(&spec, &options)?))
+        let qemu = Qemu::at_least(QEMU_MIN)?;
+        Ok(Bench(Lab::switch_on_in(&qemu, &spec, &options)?))
     }
 }
 

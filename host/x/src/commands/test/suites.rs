@@ -30,7 +30,13 @@ pub(super) const ALL: &[Suite] = &[
     Suite {
         name: "rust",
         long: false,
-        run: |tally, _| rust_tests_matching("", tally),
+        run: |tally, _| {
+            // Those tests pass without it, and cargo hides what they say.
+            if !project::root().join("../shared").exists() {
+                tally.skip("real captures and topologies", "../shared is absent");
+            }
+            rust_tests_matching("", tally)
+        },
     },
     Suite {
         name: "simulator",
