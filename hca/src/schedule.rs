@@ -84,6 +84,7 @@ impl Task<'_> {
         self.0.poll_again();
     }
 
+    /// The span counts from this call.
     pub fn sleep(self, span: Duration) -> impl Future<Output = ()> {
         self.sleep_until(self.now() + span)
     }
@@ -118,7 +119,7 @@ impl Task<'_> {
         })
     }
 
-    /// Runs `work`, and drops it if it takes longer than `limit`.
+    /// Runs `work`, and drops it if it has not ended `limit` after this call.
     pub fn timeout<F: Future>(
         self,
         limit: Duration,

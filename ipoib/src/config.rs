@@ -61,6 +61,8 @@ impl Config {
     }
 }
 
+const LARGE_BUFFERS_MIN: usize = 4;
+
 /// The sizes of the interface's pools. Start from [`Limits::default`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -74,7 +76,8 @@ pub struct Limits {
     pub receive_depth: usize,
     /// Datagram sends in flight, and send buffers of 4 KiB each. At least 8.
     pub send_depth: usize,
-    /// Send buffers of 64 KiB each, for larger packets. At least 4.
+    /// Send buffers of 64 KiB each, for larger packets. At least 4. Datagram mode needs them only
+    /// for what it fragments, and takes half as many.
     pub large_buffers: usize,
     /// IPv4 packets being reassembled at once, at 64 KiB each. At least 1.
     pub reassembly_slots: usize,
@@ -95,7 +98,7 @@ impl Limits {
         groups: 32,
         connections: 32,
         receive_depth: 256,
-        send_depth: 256,
+        send_depth: 128,
         large_buffers: 16,
         reassembly_slots: 4,
         connected_receive_depth: 512,
@@ -112,6 +115,13 @@ impl Limits {
         self.neighbours + self.groups + self.send_depth
     }
 
+    pub(crate) fn large_buffers_for(&self, config: &Config) -> usize {
+        match config.mode {
+            Mode::Datagram => (self.large_buffers / 2).max(LARGE_BUFFERS_MIN),
+            Mode::Connected => self.large_buffers,
+        }
+    }
+
     pub(crate) fn check(&self, config: &Config) -> Result<(), SetupError> {
         [
             ("neighbours", self.neighbours, 1),
@@ -119,7 +129,7 @@ impl Limits {
             ("connections", self.connections, 1),
             ("receive_depth", self.receive_depth, 4),
             ("send_depth", self.send_depth, 8),
-            ("large_buffers", self.large_buffers, 4),
+            ("large_buffers", self.large_buffers, LARGE_BUFFERS_MIN),
             ("reassembly_slots", self.reassembly_slots, 1),
             ("connected_receive_depth", self.connected_receive_depth, 4),
             ("mtu", config.mtu_max(), MTU_MIN.into()),

@@ -8,6 +8,7 @@ use ironband_hca::verbs::SendFlags;
 use ironband_hca::{Arena, Buffer, BufferPool, BufferQueue, Id, OutOfMemory, Platform, Usage};
 use zerocopy::IntoBytes;
 
+use crate::Ipoib;
 use crate::addresses::NextHop;
 use crate::counters::Counters;
 use crate::multicast::GroupKind;
@@ -15,7 +16,6 @@ use crate::neighbours::NeighbourKind;
 use crate::queues::{DATAGRAM_LEN_MAX, INLINE_LEN};
 use crate::wire::ip::{FRAGMENT_UNIT, IPV4_HEADER_LEN, Ipv4Header, Layout, PACKET_LEN_MAX};
 use crate::wire::{EtherType, FRAME_HEADER_LEN, mld, mss};
-use crate::{Ipoib, Limits};
 
 /// Frames that may wait for one address to resolve.
 const WAITING_MAX: usize = 32;
@@ -72,14 +72,14 @@ impl<'m> Outbox<'m> {
     pub(crate) fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,
-        limits: &Limits,
+        [small, large]: [usize; 2],
         ident: u16,
     ) -> Result<Self, OutOfMemory> {
         let mut pool = |name, count, len| BufferPool::new(arena, platform, name, count, len);
         let large_len = FRAME_HEADER_LEN + PACKET_LEN_MAX;
         Ok(Self {
-            small: pool("IPoIB send buffers", limits.send_depth, DATAGRAM_LEN_MAX)?,
-            large: pool("IPoIB large send buffers", limits.large_buffers, large_len)?,
+            small: pool("IPoIB send buffers", small, DATAGRAM_LEN_MAX)?,
+            large: pool("IPoIB large send buffers", large, large_len)?,
             backlog: BufferQueue::new(),
             ident,
         })

@@ -106,7 +106,7 @@ impl<'m> Ipoib<'m> {
                 self.on_frame(frame, Arrival::default());
             }
             (Done::Sent, _) if is_datagram => self.queues.sender.complete(completion.id),
-            (Done::Sent, _) => self.on_connected_sent(completion.token),
+            (Done::Sent, _) => self.on_connected_sent(completion.token, completion.id),
             (Done::SendFailed(_), _) if is_datagram => {
                 self.counters.tx_drop_error += 1;
                 self.fail_queues(Error::WrongState);

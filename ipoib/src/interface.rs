@@ -129,7 +129,12 @@ impl<'m> Ipoib<'m> {
             connections: Connections::new(arena, connections)?,
             inbox: BufferQueue::new(),
             reassembly: Reassembly::new(arena, slots)?,
-            outbox: Outbox::new(arena, platform, limits, random.next_u32() as u16)?,
+            outbox: Outbox::new(
+                arena,
+                platform,
+                [limits.send_depth, limits.large_buffers_for(&config)],
+                random.next_u32() as u16,
+            )?,
             random,
             has_work: false,
             must_poll: false,
@@ -299,6 +304,7 @@ impl<'m> Ipoib<'m> {
     /// [`Self::deadline`] afterwards.
     #[inline]
     pub fn flush(&mut self) {
+        self.post_connected();
         let Some(open) = self.queues.open.as_ref().filter(|_| self.queues.is_running) else {
             return;
         };

@@ -2,7 +2,7 @@
 
 use ironband_hca::verbs::QpKind;
 
-use crate::connected::{BACKLOG, SEND_DEPTH};
+use crate::connected::{self, BACKLOG, SEND_DEPTH};
 use crate::queues::INLINE_LEN;
 use crate::{Config, Limits, Mode};
 
@@ -72,7 +72,13 @@ impl Limits {
             cq(depths.receive_cq),
             qp(QpKind::Ipoib, depths.sends, 1, INLINE_LEN as u16, receives),
             needs.srqs * srq(depths.shared_receives.max(1), 1),
-            (needs.qps - 1).saturating_mul(qp(QpKind::Reliable, SEND_DEPTH, 1, 0, None)),
+            (needs.qps - 1).saturating_mul(qp(
+                QpKind::Reliable,
+                SEND_DEPTH,
+                1,
+                connected::INLINE_LEN as u16,
+                None,
+            )),
         ]
         .into_iter()
         .fold(0, usize::saturating_add)

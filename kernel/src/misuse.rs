@@ -91,7 +91,7 @@ mod failure_2b_waiting_in_a_dpc {}
 ///     let _ = region.write(0, b"late");
 /// }
 /// ```
-mod using_a_closed_handle {}
+mod failure_2b_using_a_closed_handle {}
 
 /// A call in progress borrows its handle.
 ///

@@ -46,13 +46,11 @@ impl<'m> Stack<'m> {
             management.set_name(name);
         }
         let mut ipoib = Ipoib::new(arena, platform, driver, &limits.ipoib, config)?;
-        let net = Net::new(
-            arena,
-            &mut ipoib,
-            &limits.sockets,
-            platform.seed(),
-            platform.now(),
-        )?;
+        let mut sockets = limits.sockets;
+        if settings.mode == Mode::Connected {
+            sockets.tcp_buffer_bytes = sockets.tcp_buffer_bytes.saturating_mul(4);
+        }
+        let net = Net::new(arena, &mut ipoib, &sockets, platform.seed(), platform.now())?;
         let clients = Table::new(arena, driver, limits)?;
         let mut pool =
             |name, size: Buffers| BufferPool::new(arena, platform, name, size.count, size.bytes);

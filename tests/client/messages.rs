@@ -315,3 +315,26 @@ fn rpings_server_gives_up_on_a_client_that_takes_no_message_and_shows_little_tex
     );
     cluster.command(a, &format!("rping -c -a {}", address(1)));
 }
+
+#[test]
+fn a_short_awaited_send_leaves_the_card_nothing_to_fetch() {
+    let (mut cluster, a, _b) = pair(12, &Options::DEFAULT, 2);
+    let mut fetches = |len: usize| {
+        let reads = |cluster: &Cluster| {
+            cluster
+                .bench
+                .world()
+                .card(a.member.card())
+                .counts()
+                .dma_reads
+        };
+        let before = reads(&cluster);
+        a.run(&mut cluster, async move |a| {
+            let sent = a.connection.send(a.buffer(&vec![7; len])).await.unwrap();
+            assert_eq!(sent.len(), len);
+        });
+        reads(&cluster) - before
+    };
+    // The longer one's request and its data.
+    assert_eq!(fetches(56) + 2, fetches(57));
+}

@@ -122,18 +122,46 @@ fn a_send_waits_for_room_in_a_queue_that_was_left_full() {
 }
 
 #[test]
-fn a_work_queue_sees_its_connection_end() {
-    let (mut cluster, a, b) = pair(85, &Options::DEFAULT, 2);
+fn a_work_queue_that_only_polls_still_tells_the_peer_of_its_end() {
+    let (mut cluster, a, b) = pair(86, &Options::DEFAULT, 2);
     let mut connection = Rc::into_inner(a.connection).unwrap();
-    // Only the connection's own packets are lost, so the peer can be told.
-    cluster
-        .bench
-        .world()
+    lose_reliable_packets(&cluster);
+    let _connection = cluster.on(a.member, async move |node| {
+        let queue = connection.work_queue().await.unwrap();
+        queue
+            .post_sends(&mut [empty_send(SendFlags::SIGNAL)])
+            .unwrap();
+        let mut done = Vec::<_, 4>::new();
+        while done.is_empty() {
+            node.task().sleep(Duration::from_millis(100)).await;
+            queue.poll_sends(&mut done).unwrap();
+        }
+        assert_eq!(done[0].done, Done::SendFailed(Status::RetriesExceeded));
+        drop(done);
+        connection
+    });
+    let failed = b.run(&mut cluster, async |b| {
+        b.connection.receive().await.unwrap_err()
+    });
+    assert_eq!(failed.error, Error::Disconnected);
+}
+
+/// Management datagrams still pass, so the peer can be told.
+fn lose_reliable_packets(cluster: &ironband_tests::cluster::Cluster) {
+    let mut world = cluster.bench.world();
+    world
         .fabric_mut()
         .set_filter(|_, packet| match packet.headers().deth {
             Some(_) => Verdict::Pass,
             None => Verdict::Drop,
         });
+}
+
+#[test]
+fn a_work_queue_sees_its_connection_end() {
+    let (mut cluster, a, b) = pair(85, &Options::DEFAULT, 2);
+    let mut connection = Rc::into_inner(a.connection).unwrap();
+    lose_reliable_packets(&cluster);
     let (_connection, returned) = cluster.on(a.member, async move |_| {
         let queue = connection.work_queue().await.unwrap();
         queue

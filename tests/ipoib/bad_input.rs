@@ -19,6 +19,7 @@ fn an_arp_flood_evicts_no_active_neighbour_and_loses_no_ping() {
             (Stranger::new(&mut cluster), link(a), cluster.bench.clone());
         cluster.command(a, "ping 192.0.2.2 -c 1");
         let (mut sent, mut next) = (0, bench.now());
+        let answered = a.counter("sma_answered");
         assert!(command_while(
             &mut cluster,
             a,
@@ -33,9 +34,15 @@ fn an_arp_flood_evicts_no_active_neighbour_and_loses_no_ping() {
                         );
                     }
                     sent += 100;
+                    if sent == 1000 {
+                        let mut world = bench.world();
+                        let now = world.now();
+                        world.fabric_mut().start_sm(now).unwrap();
+                    }
                 }
             }
         ));
+        assert!(a.counter("sma_answered") > answered);
         assert!(sent >= 15_000 && count(a, "rx_drop_solicitation_rate") > u64::from(sent) - 2_000);
         assert!(count(a, "path_queries") < 2_000 && count(a, "neighbours_evicted") > 0);
         assert_eq!(

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod connected;
+mod cost;
 mod datagram;
 mod dhcp;
 mod fabric_changes;

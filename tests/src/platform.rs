@@ -7,7 +7,7 @@
 mod memory;
 mod runner;
 
-use std::cell::{Cell, RefCell, RefMut, UnsafeCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::mem::MaybeUninit;
 use std::rc::Rc;
 
@@ -106,7 +106,7 @@ impl Bench {
             seed: self.0.seed.rotate_left(32) ^ boot,
             memory,
             schedule: Schedule::new(),
-            arena: UnsafeCell::new(Box::new_uninit_slice(options.arena_bytes)),
+            arena: memory::sparse(options.arena_bytes),
             arena_taken: Cell::new(false),
         }));
         for (offset, address) in BARS {
@@ -162,7 +162,7 @@ struct Machine {
     seed: u64,
     memory: Rc<Memory>,
     schedule: Schedule,
-    arena: UnsafeCell<Box<[MaybeUninit<u8>]>>,
+    arena: memmap2::MmapRaw,
     arena_taken: Cell<bool>,
 }
 
@@ -188,7 +188,9 @@ impl Host {
             "a host's memory is given out once"
         );
         // SAFETY: the flag makes this the only reference ever made to the slice.
-        unsafe { &mut *self.0.arena.get() }
+        unsafe {
+            std::slice::from_raw_parts_mut(self.0.arena.as_mut_ptr().cast(), self.0.arena.len())
+        }
     }
 
     /// An arena over [`Self::memory`].

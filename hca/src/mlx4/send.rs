@@ -151,7 +151,7 @@ pub fn draft_reliable(
     };
     Ok(Draft {
         opcode,
-        end: put_payload(wqe, offset, &request.payload, rules)?,
+        end: put_payload(wqe, offset, request, rules)?,
         flags: control_flags(request) & !control::CHECKSUMS,
         immediate,
     })
@@ -182,7 +182,7 @@ fn draft_datagram(
         u64::from(qpn.0 & QPN_MASK) << 32 | u64::from(qkey.0),
     );
     wqe.put64(datagram::ETHERNET, 0);
-    let end = put_payload(wqe, datagram::END, &request.payload, rules)?;
+    let end = put_payload(wqe, datagram::END, request, rules)?;
     Ok(Draft {
         opcode: opcode::SEND,
         end,
@@ -191,16 +191,19 @@ fn draft_datagram(
     })
 }
 
-/// Writes `payload` from `offset` on, and gives the end of its last segment. An empty one has no
+/// Writes the payload from `offset` on, and gives the end of its last segment. An empty one has no
 /// segment, since the card takes a count of 0 to mean 2 GiB.
 #[inline(always)]
 fn put_payload(
     wqe: Wqe<'_>,
     offset: usize,
-    payload: &Payload<'_, '_>,
+    request: &Send<'_, '_>,
     rules: PayloadRules,
 ) -> Result<usize, Error> {
-    match payload {
+    match &request.payload {
+        Payload::Buffer(buffer) if copies_buffer(request, rules) => {
+            Ok(put_inline_split(wqe, offset, buffer))
+        }
         Payload::Buffer(buffer) if !buffer.is_chained() && !buffer.is_empty() => {
             put_pointer(
                 wqe,
@@ -227,6 +230,23 @@ fn put_payload(
                 .map(|()| offset)
         }
     }
+}
+
+/// Whether the request's buffer goes inline.
+#[inline(always)]
+pub fn copies_buffer(request: &Send<'_, '_>, rules: PayloadRules) -> bool {
+    request.flags.contains(SendFlags::INLINE) && can_copy_buffer(request, rules.inline_len)
+}
+
+#[inline(never)]
+fn can_copy_buffer(request: &Send<'_, '_>, inline_len: u16) -> bool {
+    use Operation::{CompareSwap, FetchAdd, Read};
+    let fits = |buffer: &Buffer<'_>| (1..=inline_len.into()).contains(&buffer.len());
+    !matches!(
+        request.operation,
+        Read(_) | FetchAdd(..) | CompareSwap { .. }
+    ) && !request.flags.contains(SendFlags::CHECKSUM)
+        && matches!(&request.payload, Payload::Buffer(buffer) if fits(buffer) && !buffer.is_chained())
 }
 
 /// The address and length of each segment that is not empty.

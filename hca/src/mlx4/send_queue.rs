@@ -11,7 +11,9 @@ use super::doorbell::{Doorbells, SendBell};
 use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP, control, data, opcode};
 use super::limits::Shape;
 use super::pages::Slot;
-use super::send::{Draft, PayloadRules, Wqe, draft_reliable, put_inline_segment, put_pointer};
+use super::send::{
+    Draft, PayloadRules, Wqe, copies_buffer, draft_reliable, put_inline_segment, put_pointer,
+};
 use crate::verbs::{Error, Operation, Payload, PostError, Send, SendFlags};
 
 /// The most inline bytes that fit in a send's first chunk.
@@ -359,8 +361,9 @@ impl<'m> SendQueue<'m> {
             };
             slot.note(request.id, signalled);
             // BlueFlame pays only when the card then has nothing at all to fetch.
-            let whole =
-                matches!(request.payload, Payload::Inline([_, ..])) || draft.opcode == opcode::READ;
+            let whole = matches!(request.payload, Payload::Inline([_, ..]))
+                || draft.opcode == opcode::READ
+                || copies_buffer(request, self.rules);
             slot.hold_from(&mut request.payload);
             if alone && whole && self.doorbells.fits_blueflame(draft.end) {
                 self.hand_over::<true>(place, draft, signalled, fence);

@@ -59,6 +59,9 @@ impl SendFlags {
     pub const FENCE: Self = Self(4);
     /// On an IPoIB QP: the card fills in the IPv4, TCP and UDP checksums.
     pub const CHECKSUM: Self = Self(8);
+    /// Copy a buffer into the request, if it is sent or written and is short enough. It still comes
+    /// back as any other does.
+    pub const INLINE: Self = Self(16);
 
     pub(crate) const fn from_bits(bits: u8) -> Self {
         Self(bits)

@@ -3,13 +3,12 @@
 
 mod accept;
 mod dial;
+mod send;
 
 use ironband_cm::{Connection, ConnectionStatus, Listener, LocalQp, Management, Parameters};
 use ironband_hca::ib::{Gid, Qpn};
-use ironband_hca::verbs::{
-    self, Access, Operation, Payload, Qp, QpKind, QpSpec, ReceiveSide, Send, SendFlags,
-};
-use ironband_hca::{Arena, Buffer, Duration, Handle, Id, Instant, OutOfMemory, Usage};
+use ironband_hca::verbs::{self, Access, Qp, QpKind, QpSpec, ReceiveSide};
+use ironband_hca::{Arena, Duration, Handle, Id, Instant, OutOfMemory, Usage};
 
 use crate::manager::Spent;
 use crate::neighbours::NeighbourKind;
@@ -18,6 +17,7 @@ use crate::table::Table;
 use crate::{Ipoib, Limits, LinkAddress};
 pub(crate) use accept::BACKLOG;
 pub(crate) use dial::Dial;
+pub(crate) use send::INLINE_LEN;
 
 /// Sends in flight on one connection.
 pub(crate) const SEND_DEPTH: u32 = 31;
@@ -87,6 +87,7 @@ pub(crate) struct Connections<'m> {
     pub(crate) in_flight: u32,
     /// Connections whose send queue is full.
     pub(crate) congested: usize,
+    batch: send::Batch<'m>,
     listeners: [Option<Handle<Listener>>; Limits::LISTENERS],
 }
 
@@ -105,6 +106,7 @@ impl<'m> Connections<'m> {
             inbound: 0,
             in_flight: 0,
             congested: 0,
+            batch: send::Batch::default(),
             listeners: Default::default(),
         })
     }
@@ -161,7 +163,7 @@ impl<'m> Ipoib<'m> {
             receive_cq: open.receive_cq,
             send_depth,
             send_segments: 1,
-            inline_len: 0,
+            inline_len: INLINE_LEN as u16,
             receive: ReceiveSide::Shared(open.shared.ok_or(verbs::Error::Stale)?),
             tag,
         })?;
@@ -203,6 +205,7 @@ impl<'m> Ipoib<'m> {
         };
         self.manager
             .spend(Some(Spent::Connection(entry.connection)));
+        self.connections.batch.discard(id);
         self.verbs.close_qp(entry.qp);
         self.connections.in_flight -= entry.in_flight;
         self.connections.congested -= usize::from(entry.in_flight == SEND_DEPTH);
@@ -282,41 +285,6 @@ impl<'m> Ipoib<'m> {
             (_, None) => {}
         }
         Some(())
-    }
-
-    pub(crate) fn send_connected(&mut self, id: ConnectionId, frame: Buffer<'m>) {
-        let Some(entry) = self.connections.table.pool.get_mut(id) else {
-            return;
-        };
-        // Signalled, because there are few large buffers and each must come back promptly.
-        let request = Send {
-            id: 0,
-            operation: Operation::Send,
-            payload: Payload::Buffer(frame),
-            flags: SendFlags::SIGNAL,
-        };
-        (entry.in_flight, entry.last_used) = (entry.in_flight + 1, self.now);
-        self.connections.in_flight += 1;
-        self.connections.congested += usize::from(entry.in_flight == SEND_DEPTH);
-        self.counters.tx_connected += 1;
-        if self.verbs.post_send(entry.qp.id(), &mut [request]).is_err() {
-            self.on_connected_failure(id.to_bits());
-        }
-    }
-
-    pub(crate) fn on_connected_sent(&mut self, token: u64) {
-        let entry = self.connections.table.pool.get_mut(Id::from_bits(token));
-        let Some(entry) = entry.filter(|entry| entry.in_flight > 0) else {
-            return;
-        };
-        entry.in_flight -= 1;
-        self.connections.in_flight -= 1;
-        if let (Role::Outbound { neighbour, .. }, true) =
-            (entry.role, entry.in_flight == SEND_DEPTH - 1)
-        {
-            self.connections.congested -= 1;
-            self.release_waiting(neighbour);
-        }
     }
 
     pub(crate) fn on_connected_receive(&mut self, token: u64) {

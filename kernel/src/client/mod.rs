@@ -42,7 +42,7 @@ pub struct Options {
     pub receive_depth: u32,
     /// The most buffers in one chain ([`Buffer::chain`]), up to 32.
     pub segments: u8,
-    /// The longest inline payload, in bytes.
+    /// The longest inline payload, in bytes. A send or write of no more goes inline by itself.
     pub inline_len: u16,
     /// What the peer may ask for on this connection. Each region has its own rights as well.
     pub access: Access,
@@ -55,7 +55,7 @@ impl Options {
         send_depth: 16,
         receive_depth: 16,
         segments: 1,
-        inline_len: 0,
+        inline_len: 56,
         access: Access::ALL,
         parameters: Parameters::DEFAULT,
     };

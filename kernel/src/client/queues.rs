@@ -34,6 +34,7 @@ pub(super) struct Queues<'m> {
     verbs: &'m dyn Verbs<'m>,
     cqs: [Id<Cq>; 2],
     receive_depth: u32,
+    inline_len: u16,
     /// A future holds the turn to send.
     turn_taken: Cell<bool>,
     /// Another has asked for it since it was last taken.
@@ -75,6 +76,7 @@ impl<'m> Queues<'m> {
             verbs: scope.stack.verbs,
             cqs,
             receive_depth: options.receive_depth,
+            inline_len: grant.inline_len,
             turn_taken: Cell::new(false),
             turn_wanted: Cell::new(false),
             in_flight: Cell::new(false),
@@ -349,12 +351,17 @@ impl<'m> Turn<'_, 'm> {
         buffer: Buffer<'m>,
     ) -> Result<Buffer<'m>, Failed<'m>> {
         let queues = self.0;
+        // Longer ones keep to the driver's short cut.
+        let flags = match buffer.len() <= queues.inline_len.into() {
+            true => SendFlags::SIGNAL | SendFlags::INLINE,
+            false => SendFlags::SIGNAL,
+        };
         let payload = Payload::Buffer(buffer);
         let mut request = Send {
             id: AWAITED,
             operation,
             payload,
-            flags: SendFlags::SIGNAL,
+            flags,
         };
         let post = || {
             queues

@@ -48,7 +48,8 @@ pub struct Limits {
     /// TCP connections. A quarter of them is kept from incoming connections that no application
     /// has accepted, those of the echo and discard services included.
     pub tcp_sockets: usize,
-    /// The size of each connection's send buffer, and of its receive window.
+    /// The size of each connection's send buffer, and of its receive window. Both are four times
+    /// as large in connected mode, where one segment can take 64 KiB.
     pub tcp_buffer_bytes: usize,
     /// TCP ports that applications listen on.
     pub tcp_listeners: usize,
@@ -62,7 +63,7 @@ impl Limits {
     /// The limits of the stock firmware.
     pub const DEFAULT: Self = Self {
         tcp_sockets: 8,
-        tcp_buffer_bytes: 128 * 1024,
+        tcp_buffer_bytes: 96 * 1024,
         tcp_listeners: 4,
         udp_sockets: 4,
         datagram_buffer_bytes: 64 * 1024,

@@ -11,6 +11,8 @@ use std::rc::Rc;
 use ironband_hca::{DmaBlock, PendingDpc};
 use ironband_model::{Bus, DmaFault};
 
+use memmap2::{MmapOptions, MmapRaw};
+
 use super::{HostOptions, Interrupts};
 
 const FIRST_BUS_ADDRESS: u64 = 0x0000_0123_4567_0000;
@@ -28,8 +30,7 @@ struct Mapping {
 }
 
 pub(super) struct Memory {
-    /// One allocation, large enough that the system maps its zero pages only when they are used.
-    slab: NonNull<[u8]>,
+    slab: MmapRaw,
     /// In order of both addresses.
     mappings: RefCell<Vec<Mapping>>,
     /// The start and end of each range that the firmware has said is free.
@@ -44,7 +45,7 @@ pub(super) struct Memory {
 impl Memory {
     pub fn new(options: &HostOptions) -> Self {
         Self {
-            slab: NonNull::from(Box::leak(vec![0; options.dma_bytes].into_boxed_slice())),
+            slab: sparse(options.dma_bytes),
             mappings: RefCell::default(),
             free: RefCell::default(),
             options: *options,
@@ -68,7 +69,7 @@ impl Memory {
         let (bus, used) = mappings.last().map_or((FIRST_BUS_ADDRESS, 0), |last| {
             (last.bus + (last.len + PAGE) as u64, last.offset + last.len)
         });
-        let base = self.slab.cast::<u8>();
+        let base = NonNull::new(self.slab.as_mut_ptr())?;
         let offset = (base.addr().get() + used).next_multiple_of(align) - base.addr().get();
         if offset.checked_add(len)? > self.slab.len() {
             return None;
@@ -113,8 +114,7 @@ impl Memory {
         }
         // SAFETY: the range is within a mapping, and so within the slab.
         Ok(unsafe {
-            self.slab
-                .cast::<u8>()
+            NonNull::new_unchecked(self.slab.as_mut_ptr())
                 .add(mapping.offset + (bus - mapping.bus) as usize)
         })
     }
@@ -127,11 +127,11 @@ impl Memory {
     }
 }
 
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // SAFETY: the slab came from a leaked box, and every host and bus that used it is gone.
-        drop(unsafe { Box::from_raw(self.slab.as_ptr()) });
-    }
+/// Zeroes that cost nothing until they are touched. They are not reserved either, or a process
+/// with many hosts could not fork.
+pub(super) fn sparse(bytes: usize) -> MmapRaw {
+    let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+    mapping.expect("address space for a host").into()
 }
 
 /// What a card sees of its host. Until one boots, every access faults.

@@ -107,7 +107,7 @@ const SPECS: &[Spec] = &[
     },
     Spec {
         name: "rping",
-        usage: " -s|-c [-a ADDR] [-p PORT] [-C N] [-S BYTES]",
+        usage: " -s|-c [-a ADDR] [-p PORT] [-C N] [-S BYTES] [-v]",
         about: "test RDMA reads and writes; -s listens in the background",
         read: |arguments| rping::read(arguments).map(Command::Rping),
     },
