@@ -123,6 +123,7 @@ fn a_healthy_boot_shows_the_card_and_one_status_line() {
     for wanted in [
         "Ironband 0.",
         "card: ConnectX-3, firmware 2.",
+        ", board MT_",
         "MSI-X",
         "GUIDs: node ",
         ", port 2 ",
@@ -161,4 +162,17 @@ fn the_link_can_be_taken_down_and_brought_back() {
     );
     refusal(&mut cluster, b, "ping 192.0.2.1 -c 1");
     cluster.command(a, "link up; status --wait 60; ping 192.0.2.2 -c 1");
+}
+
+#[test]
+fn f4_a_node_without_interrupts_says_that_it_polls() {
+    let mut cluster = Cluster::new(1);
+    let card = cluster.bench.add_card(cluster.bench.card_config());
+    let options = ironband_tests::platform::HostOptions {
+        interrupts: ironband_tests::platform::Interrupts::None,
+        ..Default::default()
+    };
+    let node = cluster.boot(card, options, "ip=192.0.2.1/24", &Limits::DEFAULT);
+    cluster.wait_up(node);
+    assert_has(&node.console(), ", polling");
 }

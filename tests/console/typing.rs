@@ -100,7 +100,7 @@ fn endless_input_and_long_listings_leave_the_dpc_its_turns() {
         "\r".repeat(500),
         "\x03".repeat(500),
         "x\x08".repeat(500),
-        "counters --all; pools\r".into(),
+        "counters -a; pools\r".into(),
     ] {
         let start = node.console().len();
         let (mut shown, mut most) = (start, 0);

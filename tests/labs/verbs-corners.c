@@ -319,6 +319,17 @@ static void unreliable_services(void)
     begin("datagrams", 2, NULL);
     messages();
     finish();
+    begin("a failed datagram stops the send queue until it is resumed", 2, NULL);
+    region->lkey ^= 1;
+    post(IBV_WR_SEND, 100, 0);
+    region->lkey ^= 1;
+    await(near, IBV_WC_LOC_PROT_ERR);
+    struct ibv_qp_attr now;
+    struct ibv_qp_init_attr shape;
+    CHECK(!ibv_query_qp(near.qp, &now, IBV_QP_STATE, &shape) && now.qp_state == IBV_QPS_SQE);
+    move(near, IBV_QPS_RTS, 0);
+    messages();
+    finish();
     qkey = QKEY + 1;
     wrong_key("a wrong Q_Key", 1, 0);
     qkey = QKEY;
