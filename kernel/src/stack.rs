@@ -4,7 +4,7 @@ use core::cell::RefCell;
 
 use ironband_cm::Management;
 use ironband_hca::mlx4::Mlx4;
-use ironband_hca::verbs::Verbs;
+use ironband_hca::verbs::{Event, Owner, Verbs};
 use ironband_hca::{Arena, BufferPool, Duration, Instant, Platform, Schedule, Task, Usage};
 use ironband_ipoib::{ClientId, Config, Ipoib};
 use ironband_settings::{Ip, Mode, Settings};
@@ -78,9 +78,15 @@ impl<'m> Stack<'m> {
         let mut again = self.verbs.service(now);
         let mut events = 0;
         while let Some(event) = self.verbs.next_event() {
-            management.on_event(&event, now);
+            // The usual event of a packet concerns no other layer.
+            let is_packet = matches!(&event, Event::Completions(tag) if tag.owner == Owner::Ipoib);
+            if !is_packet {
+                management.on_event(&event, now);
+            }
             ipoib.on_event(&event, now);
-            self.clients.borrow_mut().on_event(&event);
+            if !is_packet {
+                self.clients.borrow_mut().on_event(&event);
+            }
             events += 1;
             if events == EVENT_BUDGET {
                 again = true;

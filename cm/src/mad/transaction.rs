@@ -259,6 +259,7 @@ impl<'m> Transactions<'m> {
         matches.then_some((id, transaction.party))
     }
 
+    #[inline(always)]
     pub fn has_queued(&self, lane: LaneId) -> bool {
         self.queues[lane.index()].len() > 0
     }

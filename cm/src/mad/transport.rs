@@ -50,6 +50,7 @@ impl LaneId {
         Self(2 * u8::from(port.0 > 1) + u8::from(qpn != Qpn::SMI))
     }
 
+    #[inline(always)]
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -318,6 +319,7 @@ impl<'m> Transport<'m> {
             .map(|(qp, _)| qp.id())
     }
 
+    #[inline(always)]
     pub fn is_awake(&self, id: LaneId) -> bool {
         self.lanes[id.index()].awake
     }
@@ -477,8 +479,11 @@ impl<'m> Transport<'m> {
 
     #[inline(always)]
     pub fn deadline(&self, context: &Context) -> Instant {
-        let mut first = Instant::NEVER;
-        for id in LaneId::all() {
+        // Every round asks twice, and a build for size does not inline an iterator.
+        let (mut first, mut index) = (Instant::NEVER, 0);
+        while index < LANE_COUNT as u8 {
+            let id = LaneId(index);
+            index += 1;
             if self.is_awake(id) || self.can_send(context, id) {
                 return context.now;
             }
