@@ -97,7 +97,7 @@ impl Limits {
         neighbours: 256,
         groups: 32,
         connections: 32,
-        receive_depth: 256,
+        receive_depth: 224,
         send_depth: 128,
         large_buffers: 16,
         reassembly_slots: 4,

@@ -19,7 +19,7 @@ use crate::{
 const STACK_BYTES: usize = if cfg!(debug_assertions) {
     4 << 20
 } else {
-    384 << 10
+    512 << 10
 };
 /// What the tables in `entry.s` map.
 const BOOT_MAPPED: Range<u64> = 1..4 << 30;
