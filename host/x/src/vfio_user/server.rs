@@ -27,6 +27,8 @@ type Job = Box<dyn FnOnce(&mut Serving) + Send>;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// Going to sleep and waking takes longer than this, and a command has two such waits.
 const SLEEP_MIN: Nanos = 10 * MICROSECOND;
+/// Register writes come in bursts, and waking this thread for each would slow their sender.
+const LINGER: Nanos = 25 * MICROSECOND;
 
 /// A handle on the thread, which ends when this is dropped.
 pub(crate) struct Server {
@@ -165,8 +167,15 @@ struct Serving {
 
 impl Serving {
     fn run(mut self, jobs: &Receiver<Job>, wake: &OwnedFd) -> io::Result<()> {
+        let mut awake_until = 0;
         loop {
-            let ready = self.wait(wake)?;
+            let lingers = since(self.epoch) < awake_until;
+            let ready = self.wait(wake, lingers)?;
+            if ready[1..].contains(&true) {
+                awake_until = since(self.epoch) + LINGER;
+            } else if lingers {
+                thread::yield_now();
+            }
             self.world.advance(since(self.epoch));
             for (socket, _) in self
                 .sockets
@@ -193,12 +202,13 @@ impl Serving {
 
     /// Sleeps until the model's next deadline at most. Says whether `wake` is ready, and then
     /// whether each socket is.
-    fn wait(&mut self, wake: &OwnedFd) -> io::Result<Vec<bool>> {
+    fn wait(&mut self, wake: &OwnedFd, at_once: bool) -> io::Result<Vec<bool>> {
         let left = self
             .world
             .deadline()
             .map(|due| due.saturating_sub(since(self.epoch)))
             .map(|left| if left < SLEEP_MIN { 0 } else { left });
+        let left = if at_once { Some(0) } else { left };
         let timeout = left.and_then(|left| Timespec::try_from(Duration::from_nanos(left)).ok());
         let fds = [wake.as_fd()]
             .into_iter()

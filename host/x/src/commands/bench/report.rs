@@ -105,8 +105,9 @@ pub(super) struct Headline<'a> {
 }
 
 impl Headline<'_> {
+    /// At the three places that are shown.
     pub(super) fn is_met(&self) -> bool {
-        self.row.ratio() <= self.target
+        (self.row.ratio() * 1000.0).round() / 1000.0 <= self.target
     }
 }
 

@@ -127,17 +127,28 @@ impl Pair {
 }
 
 pub(super) fn ping_rtt(rig: &Rig<'_>, linux: &mut Linux) -> Result<Vec<Row>> {
-    let (count, server) = (rig.size(3000, 100), address(2));
     linux.set_mode("datagram")?;
+    let mut rows = vec![ping(rig, linux, 56, "56 bytes")?];
+    if !rig.args.quick {
+        rows.push(ping(rig, linux, 100, "100 bytes, too long for BlueFlame")?.detail());
+    }
+    Ok(rows)
+}
+
+fn ping(rig: &Rig<'_>, linux: &mut Linux, size: usize, case: &str) -> Result<Row> {
+    let (count, server) = (rig.size(3000, 100), address(2));
     let ours = |lab: &mut Bench| {
-        let (output, share) = timed(lab, &format!("ping {server} -c {count} -i 0 -W 60 -q"))?;
+        let (output, share) = timed(
+            lab,
+            &format!("ping {server} -s {size} -c {count} -i 0 -W 60 -q"),
+        )?;
         Ok((number(&output, "p50_us=")?, share))
     };
     let theirs = || {
         // To a file, since a console would slow it. -A sends each request when the last is answered.
         let (_, share) = timed(
             &mut linux.0,
-            &format!("ping -n -A -c {count} -W 60 {server} > /tmp/ping"),
+            &format!("ping -n -A -s {size} -c {count} -W 60 {server} > /tmp/ping"),
         )?;
         let script = format!(
             "! grep -e wrong -e BAD -e DUP /tmp/ping && grep ' {count} received' /tmp/ping &&
@@ -149,15 +160,9 @@ pub(super) fn ping_rtt(rig: &Rig<'_>, linux: &mut Linux) -> Result<Vec<Row>> {
             share,
         ))
     };
-    let row = Row::new("ping_rtt", "56 bytes", "µs", vec![], vec![]);
+    let row = Row::new("ping_rtt", case, "µs", vec![], vec![]);
     let pair = Pair::stock(rig, "datagram")?;
-    Ok(vec![pair.compare(
-        rig,
-        row,
-        (&firmware::build()?, count),
-        ours,
-        theirs,
-    )?])
+    pair.compare(rig, row, (&firmware::build()?, count), ours, theirs)
 }
 
 pub(super) fn tcp_stream(rig: &Rig<'_>, linux: &mut Linux) -> Result<Vec<Row>> {
