@@ -154,6 +154,7 @@ fn fuzz(tally: &mut Tally) -> Result<()> {
             target,
             "--",
             "-verbosity=0",
+            "-print_final_stats=1",
             "-dict=tests/fuzz/words.dict",
         ]);
         run.arg(format!("-max_total_time={FUZZ_SECONDS}"));
