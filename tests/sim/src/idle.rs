@@ -41,7 +41,9 @@ pub(crate) fn objection(plan: &Plan, node: usize, pools: &[Usage]) -> Option<Str
         let extra = match pool.name {
             NEIGHBOURS | CONNECTIONS | RETIRED => return None,
             "address handles" => retired..=retired + neighbours,
-            "queue pairs" | "queue pages" | "connections" => connections..=connections,
+            "queue pairs" | "connections" => connections..=connections,
+            // An accepted connection's rings take one page, and an opened one's two.
+            "queue pages" => connections..=2 * connections,
             _ => 0..=0,
         };
         let (name, used, base) = (
