@@ -150,6 +150,7 @@ fn linux_set_up(mode: Mode) -> String {
     };
     format!(
         "set -e
+        settle
         echo {} > /sys/class/net/ib0/mode
         ip addr add {PEER_ADDRESS}/{PREFIX_BITS} dev ib0
         ip link set ib0 up {mtu}{LINUX_SERVICES}",

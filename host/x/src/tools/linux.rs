@@ -17,6 +17,7 @@ use crate::process;
 use crate::terminal::progress;
 
 const INIT: &str = include_str!("init.sh");
+const SETTLE: &str = include_str!("settle.sh");
 const KERNEL_PACKAGE: &str = "linux-image-amd64";
 const PACKAGES: [&str; 15] = [
     "busybox-static",
@@ -81,7 +82,7 @@ pub(crate) struct Guest {
 pub(crate) fn guest(packages: &[&str], modules: &[&str]) -> Result<Guest> {
     let kernel = Kernel::find()?;
     let standard = (PACKAGES, UNUSED_PACKAGES, UNUSED_FOLDERS, MODULES);
-    let recipe = (standard, FOLDERS, FILES, INIT, &kernel.version);
+    let recipe = (standard, FOLDERS, FILES, INIT, SETTLE, &kernel.version);
     let folder = cache::entry("linux-guest", (recipe, packages, modules), |folder| {
         let root = Tree(folder.join("root"));
         let used = |name: &str| !UNUSED_PACKAGES.iter().any(|start| name.starts_with(start));
@@ -96,6 +97,7 @@ pub(crate) fn guest(packages: &[&str], modules: &[&str]) -> Result<Guest> {
         let used = |name: &Path| !UNUSED_FOLDERS.iter().any(|unused| name == *unused);
         archive.tree(&root.0, Path::new(""), &used)?;
         archive.file(Path::new("init"), 0o755, INIT.as_bytes())?;
+        archive.file(Path::new("usr/bin/settle"), 0o755, SETTLE.as_bytes())?;
         archive.finish()?;
         Ok(fs::remove_dir_all(&root.0)?)
     })?;

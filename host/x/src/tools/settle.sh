@@ -1,0 +1,14 @@
+#!/bin/sh
+# Waits until port 1 is active and Linux has worked through the events that led there. Each has it
+# read the port's tables again, which is slow under emulation, and then drop its paths; packets
+# sent meanwhile can be lost. Commands end with interrupts, so a second without one is the sign.
+activity() {
+    grep mlx4-async /proc/interrupts
+}
+for _ in $(seq 100); do
+    before=$(activity)
+    sleep 1
+    grep -q ACTIVE /sys/class/infiniband/*/ports/1/state && [ "$before" = "$(activity)" ] && exit
+done
+echo "settle: the port is not active, or the card is still busy" >&2
+exit 1
