@@ -21,6 +21,7 @@ enum {
     DEADLINE_SECONDS = 20,
     GRH_BYTES = 40,
     QKEY = 0x1234,
+    UNSIGNALLED = IBV_SEND_SIGNALED,
     ALL_RIGHTS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                  IBV_ACCESS_REMOTE_ATOMIC,
 };
@@ -109,7 +110,8 @@ static struct ibv_sge piece(int offset, int length)
     return (struct ibv_sge){(uintptr_t)memory + offset, length, region->lkey};
 }
 
-/* Posts the first `length` bytes, in two pieces unless they are an atomic's result. */
+/* Posts the first `length` bytes, in two pieces unless they are an atomic's result. It is
+ * signalled unless `flags` has UNSIGNALLED. */
 static void post(enum ibv_wr_opcode opcode, int length, int flags)
 {
     int is_atomic = opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -117,7 +119,7 @@ static void post(enum ibv_wr_opcode opcode, int length, int flags)
     struct ibv_sge pieces[] = {piece(0, cut), piece(cut, length - cut)};
     struct ibv_send_wr *bad, request = {
         .opcode = opcode, .sg_list = pieces, .num_sge = length == 0 ? 0 : 2 - is_atomic,
-        .send_flags = flags | IBV_SEND_SIGNALED, .imm_data = 0x01020304,
+        .send_flags = flags ^ IBV_SEND_SIGNALED, .imm_data = 0x01020304,
     };
     if (service == IBV_QPT_UD)
         request.wr.ud = (typeof(request.wr.ud)){address, far.qp->qp_num, qkey};
@@ -191,6 +193,10 @@ static void forms_of_request(int far_port)
     CHECK(await(near, IBV_WC_SUCCESS).byte_len == 5000);
     await(near, IBV_WC_SUCCESS);
     CHECK(memory[4999] != 0 && !memcmp(memory, memory + HALF, 5000));
+
+    post(IBV_WR_RDMA_WRITE, 100, UNSIGNALLED);
+    post(IBV_WR_RDMA_READ, 100, 0);
+    CHECK(await(near, IBV_WC_SUCCESS).opcode == IBV_WC_RDMA_READ);
 
     uint64_t *target = (uint64_t *)(memory + HALF);
     *target = 0;

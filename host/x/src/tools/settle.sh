@@ -6,9 +6,9 @@ activity() {
     grep mlx4-async /proc/interrupts
 }
 for _ in $(seq 100); do
-    before=$(activity)
+    grep -q ACTIVE /sys/class/infiniband/*/ports/1/state && before=$(activity) || before=inactive
     sleep 1
-    grep -q ACTIVE /sys/class/infiniband/*/ports/1/state && [ "$before" = "$(activity)" ] && exit
+    [ "$before" = "$(activity)" ] && exit
 done
 echo "settle: the port is not active, or the card is still busy" >&2
 exit 1
