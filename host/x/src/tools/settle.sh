@@ -3,7 +3,7 @@
 # read the port's tables again, which is slow under emulation, and then drop its paths; packets
 # sent meanwhile can be lost. Commands end with interrupts, so a second without one is the sign.
 activity() {
-    grep mlx4-async /proc/interrupts
+    grep -E 'mlx4-async|mlx4_core' /proc/interrupts
 }
 for _ in $(seq 100); do
     grep -q ACTIVE /sys/class/infiniband/*/ports/1/state && before=$(activity) || before=inactive
