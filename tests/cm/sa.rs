@@ -222,3 +222,24 @@ fn host_that_answers_for_its_dead_manager_does_not_end_a_membership() {
     };
     assert_eq!(status(node, id), kept);
 }
+
+#[test]
+fn a_leave_that_arrives_after_the_next_join_does_not_undo_it() {
+    const DELETE: u8 = 0x15;
+    let rig = Rig::new(12);
+    let node = rig.node(Limits::DEFAULT);
+    let first = join(&rig, node, JOIN);
+    rig.fabric(|fabric, _| {
+        fabric.set_filter(|_, packet| match packet.payload().get(3) {
+            Some(&DELETE) => ironband_fabric::Verdict::Delay(200_000_000),
+            _ => ironband_fabric::Verdict::Pass,
+        })
+    });
+    node.manage().leave(first);
+    let second = join(&rig, node, JOIN);
+    rig.run(ironband_hca::Duration::from_millis(300));
+    assert_eq!(join_state(&rig, node, BROADCAST), None);
+    rig.run(SECOND.times(2));
+    assert_eq!(join_state(&rig, node, BROADCAST), Some(1));
+    assert!(status(node, second.id()).group.is_some());
+}

@@ -156,9 +156,12 @@ pub(crate) struct Member {
     request: JoinRequest,
     claim: Id<Claim>,
     status: MembershipStatus,
-    /// The latest try. After a refusal it stays, silent, as the timer of the back-off.
+    /// The latest try. Once answered it may stay, silent, as the timer of the next.
     transaction: Option<Id<Transaction>>,
-    refused: bool,
+    answered: bool,
+    /// The port has left this group before. The subnet administrator may act on that leave after
+    /// it has granted this join, so the join is made once more.
+    follows_leave: bool,
     failures: u8,
     /// The state that the latest try asked for.
     join_state: u8,
@@ -167,7 +170,7 @@ pub(crate) struct Member {
 impl Member {
     fn ask(&mut self, context: &mut Context, id: Id<Membership>) {
         context.transactions.cancel_slot(&mut self.transaction);
-        self.refused = false;
+        self.answered = false;
         let port = self.request.port;
         match usable_port(context, port, self.request.pkey) {
             Ok(info) => {
@@ -200,7 +203,7 @@ impl Member {
     }
 
     pub fn on_response(&mut self, context: &mut Context, id: Id<Membership>, mad: &Mad) {
-        if self.refused || is_busy(&MadHeader::read(mad)) {
+        if self.answered || is_busy(&MadHeader::read(mad)) {
             return;
         }
         let result = Group::parse(self.request.port, self.request.mgid, mad);
@@ -211,8 +214,9 @@ impl Member {
                 self.join_state = join_state::FULL;
                 return self.ask(context, id);
             }
-            (Err(_), Some(transaction)) => {
-                self.refused = true;
+            (_, Some(transaction)) if result.is_err() || self.follows_leave => {
+                self.follows_leave &= result.is_err();
+                self.answered = true;
                 let wait = back_off(context, self.failures);
                 context
                     .transactions
@@ -224,7 +228,7 @@ impl Member {
     }
 
     pub fn on_timeout(&mut self, context: &mut Context, id: Id<Membership>) {
-        if !self.refused {
+        if !self.answered {
             self.report(context, Err(SaError::NoAnswer));
         }
         self.failures = self.failures.saturating_add(1);
@@ -233,7 +237,7 @@ impl Member {
 
     /// The leave, if the subnet administrator may have us as a member.
     fn leave(&self, context: &mut Context) -> Option<Id<Transaction>> {
-        let asked = self.status.group.is_some() || self.transaction.is_some() && !self.refused;
+        let asked = self.status.group.is_some() || self.transaction.is_some() && !self.answered;
         let port = self.request.port;
         let info = context.active_port(port).ok().filter(|_| asked)?;
         let mad = self
@@ -279,12 +283,16 @@ impl<'m> Groups<'m> {
         }
     }
 
-    fn stop_leaving(&mut self, context: &mut Context, request: &JoinRequest) {
+    /// True if there was a leave of that group.
+    fn stop_leaving(&mut self, context: &mut Context, request: &JoinRequest) -> bool {
+        let mut any = false;
         for leave in self.leaves.iter_mut() {
             if let Some((_, transaction)) = leave.take_if(|(group, _)| *group == request.group()) {
                 context.transactions.stop_retries(transaction);
+                any = true;
             }
         }
+        any
     }
 
     pub fn usage(&self) -> Usage {
@@ -315,7 +323,8 @@ impl Management<'_> {
                 .claim(client, Subject::Membership(id), token)?,
             status: MembershipStatus::default(),
             transaction: None,
-            refused: false,
+            answered: false,
+            follows_leave: self.groups.stop_leaving(&mut self.context, request),
             failures: 0,
             join_state: if request.send_only {
                 join_state::SEND_ONLY_FULL
@@ -323,7 +332,6 @@ impl Management<'_> {
                 join_state::FULL
             },
         };
-        self.groups.stop_leaving(&mut self.context, request);
         member.ask(&mut self.context, id);
         Ok(Handle::new(self.groups.members.insert(member)?))
     }
