@@ -20,6 +20,9 @@ const LOG_MACS_AND_VLANS: u8 = 7;
 /// MOD_STAT_CFG's modifier for a query.
 const QUERY: u8 = 2;
 
+const METHOD_OFFSET: usize = 3;
+const TRAP_REPRESS: u8 = 0x07;
+
 /// The bits of MAD_IFC's opcode modifier.
 const SKIP_M_KEY_CHECK: u8 = 1 << 0;
 const FROM_THE_WIRE: u8 = 1 << 2;
@@ -193,6 +196,8 @@ impl Device<'_> {
         let response = self
             .adapter
             .process_mad(self.now, number, &request, checks_m_key);
+        // A TrapRepress has no answer, but Linux takes any status but OK for it as a failure.
+        let response = response.or((request[METHOD_OFFSET] == TRAP_REPRESS).then_some(request));
         self.write_mailbox(command, &response.ok_or(Status::BadMad)?)
     }
 
