@@ -119,10 +119,13 @@ impl<'m> Clients<'m> {
         }
     }
 
+    #[inline(always)]
     pub fn next_notice(&mut self, client: Id<Client>) -> Option<Notice> {
-        let index = self
-            .changed
-            .pop(&mut self.clients.get_mut(client)?.changed)?;
+        let changed = &mut self.clients.get_mut_inline(client)?.changed;
+        if changed.len() == 0 {
+            return None;
+        }
+        let index = self.changed.pop(changed)?;
         self.notice_at(index)
     }
 

@@ -1,21 +1,7 @@
 //! What happened, and above all what was dropped.
 
-macro_rules! counters {
-    ($($name:ident),+ $(,)?) => {
-        #[derive(Default)]
-        pub(crate) struct Counters {
-            $(pub $name: u64,)+
-        }
-
-        impl Counters {
-            pub fn report(&self, each: &mut dyn FnMut(&'static str, u64)) {
-                $(each(stringify!($name), self.$name);)+
-            }
-        }
-    };
-}
-
-counters! {
+ironband_hca::counters! {
+    "":
     mad_received,
     mad_sent,
     mad_resent,

@@ -48,6 +48,8 @@ pub struct Management<'m> {
     transport: Transport<'m>,
     sma: Sma<'m>,
     phase: Phase,
+    /// Running, with no lane to poll or to open. Only events, `work` and a shutdown change that.
+    is_quiet: bool,
 }
 
 pub(crate) fn check_port(port: Port) -> Result<(), Error> {
@@ -74,6 +76,7 @@ impl<'m> Management<'m> {
             transport: Transport::new(arena, platform, verbs, limits)?,
             sma: Sma::new(arena)?,
             phase: Phase::Running,
+            is_quiet: false,
             context: Context {
                 verbs,
                 now: platform.now(),
@@ -87,6 +90,7 @@ impl<'m> Management<'m> {
 
     /// The node description, and the answer to `ibping`: the first 64 bytes of `name`. Without
     /// a call it is "ironband" and the node GUID.
+    #[inline(never)]
     pub fn set_name(&mut self, name: &str) {
         self.context.verbs.set_node_description(name);
         self.sma.set_name(name);
@@ -133,15 +137,17 @@ impl<'m> Management<'m> {
 
     /// The next of the client's objects whose status has changed. Changes to one object merge into
     /// one notice, so a client that asks for statuses itself need not call this.
+    #[inline(always)]
     pub fn next_notice(&mut self, client: Id<Client>) -> Option<Notice> {
         self.context.clients.next_notice(client)
     }
 
     /// Takes every event of the driver's, whoever it is for.
     pub fn on_event(&mut self, event: &Event, now: Instant) {
+        self.context.now = now;
+        self.transport.on_event(&mut self.context, event);
+        self.note_quiet();
         let context = &mut self.context;
-        context.now = now;
-        self.transport.on_event(context, event);
         match *event {
             Event::Qp(tag, event) => self.connections.on_qp_event(context, tag, event),
             Event::DeviceUp => {
@@ -171,9 +177,10 @@ impl<'m> Management<'m> {
 
     /// Receives, runs timers and sends, within a budget. True if it did anything, in which case
     /// there may be more.
+    #[inline(always)]
     pub fn step(&mut self, now: Instant) -> bool {
         self.context.now = now;
-        let answered = self.sma.step(&mut self.context);
+        let answered = self.sma.expects_reply() && self.sma.step(&mut self.context);
         if !answered && self.deadline().is_none_or(|due| due > now) {
             return false;
         }
@@ -194,19 +201,33 @@ impl<'m> Management<'m> {
         if self.drain_deadline().is_some_and(|due| due <= now) {
             self.stop();
         }
+        self.note_quiet();
+    }
+
+    fn note_quiet(&mut self) {
+        self.is_quiet = self.phase == Phase::Running && self.transport.is_idle();
     }
 
     /// When [`Self::step`] next has work, apart from what events bring.
+    #[inline]
     pub fn deadline(&self) -> Option<Instant> {
-        self.transport
-            .deadline(&self.context)
-            .or_earlier(self.context.transactions.deadline())
-            .or_earlier(self.connections.deadline())
-            .or_earlier(self.agents.deadline())
-            .or_earlier(self.drain_deadline())
-            .if_ever()
+        // Every round asks twice.
+        let timers = (self.context.transactions.deadline())
+            .or_sooner(self.connections.deadline())
+            .or_earlier(self.agents.deadline());
+        if self.is_quiet && self.context.transactions.has_none_queued() {
+            return timers.if_ever();
+        }
+        timers.or_sooner(self.busy_deadline()).if_ever()
     }
 
+    #[inline(never)]
+    fn busy_deadline(&self) -> Instant {
+        let lanes = self.transport.deadline(&self.context);
+        lanes.or_earlier(self.drain_deadline())
+    }
+
+    #[inline(never)]
     fn poll(&mut self, lane: LaneId) {
         let mut completions = heapless::Vec::<Completion<'m>, BUDGET>::new();
         self.transport.poll(lane, completions.as_mut_view());
@@ -228,6 +249,7 @@ impl<'m> Management<'m> {
         self.transport.restock(lane);
     }
 
+    #[inline(never)]
     fn receive(&mut self, lane: LaneId, source: Source, mut buffer: Buffer<'m>) {
         let context = &mut self.context;
         context.counters.mad_received += 1;
@@ -261,6 +283,7 @@ impl<'m> Management<'m> {
         }
     }
 
+    #[inline(never)]
     fn on_response(&mut self, response: &Received) {
         let context = &mut self.context;
         match context.transactions.find_request(response) {
@@ -309,13 +332,13 @@ impl<'m> Management<'m> {
             self.phase = Phase::Draining {
                 until: self.context.now + DRAIN_TIMEOUT,
             };
+            self.note_quiet();
             while let Some(client) = self.context.clients.any() {
                 self.close_client(Handle::new(client));
             }
         }
     }
 
-    #[inline(always)]
     fn drain_deadline(&self) -> Option<Instant> {
         match self.phase {
             Phase::Draining { .. } if self.is_drained() => Some(self.context.now),

@@ -9,6 +9,8 @@
 #[cfg(test)]
 extern crate std;
 
+#[doc(hidden)]
+pub mod counters;
 pub mod ib;
 mod memory;
 pub mod mlx4;

@@ -22,11 +22,13 @@ impl Random {
     }
 
     /// A number below `bound`, or 0 if that is 0.
+    #[inline(never)]
     pub fn below(&mut self, bound: u64) -> u64 {
         self.next_u64().checked_rem(bound).unwrap_or(0)
     }
 
     /// Between three and five quarters of `span`.
+    #[inline(never)]
     pub fn jitter(&mut self, span: Duration) -> Duration {
         let micros = span.as_micros();
         Duration::from_micros(micros - micros / 4) + Duration::from_micros(self.below(micros / 2))

@@ -5,8 +5,8 @@
 
 use core::cell::Cell;
 use core::future::poll_fn;
-use core::pin::pin;
-use core::task::Poll;
+use core::pin::Pin;
+use core::task::{Context, Poll, ready};
 
 use crate::{Duration, Instant};
 
@@ -16,32 +16,43 @@ use crate::{Duration, Instant};
 pub struct TimedOut;
 
 /// The time of this round, and the earliest moment at which someone wants another.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Schedule {
     now: Cell<Instant>,
-    next: Cell<Option<Instant>>,
+    next: Cell<Instant>,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Schedule {
     pub fn new() -> Self {
-        Self::default()
+        Self {
+            now: Cell::new(Instant::ZERO),
+            next: Cell::new(Instant::NEVER),
+        }
     }
 
     /// Starts a round, forgetting the deadlines of the last.
+    #[inline(always)]
     pub fn begin(&self, now: Instant) {
         self.now.set(now);
-        self.next.set(None);
+        self.next.set(Instant::NEVER);
     }
 
     /// When this round began.
+    #[inline(always)]
     pub fn now(&self) -> Instant {
         self.now.get()
     }
 
     /// Asks for a round at `deadline` or before.
+    #[inline(always)]
     pub fn wake_at(&self, deadline: Instant) {
-        self.next
-            .set(Instant::earliest(self.next.get(), Some(deadline)));
+        self.next.set(self.next.get().or_sooner(deadline));
     }
 
     /// Ready from `deadline` on. Until then it asks for a round at that time.
@@ -54,12 +65,20 @@ impl Schedule {
     }
 
     /// Asks for another round at once: there is work for a DPC or a task that has had its turn.
+    #[inline(always)]
     pub fn poll_again(&self) {
-        self.next.set(Some(Instant::ZERO));
+        self.next.set(Instant::ZERO);
     }
 
     /// After a round: when to run the next, unless an interrupt comes first.
+    #[inline(always)]
     pub fn next_round(&self) -> Option<Instant> {
+        self.next.get().if_ever()
+    }
+
+    /// The same, with [`Instant::NEVER`] for none.
+    #[inline(always)]
+    pub(crate) fn due(&self) -> Instant {
         self.next.get()
     }
 
@@ -129,12 +148,38 @@ impl Task<'_> {
     }
 
     /// Runs `work`, and drops it if it has not ended by `deadline`.
-    pub async fn by<F: Future>(self, deadline: Instant, work: F) -> Result<F::Output, TimedOut> {
-        let mut work = pin!(work);
-        poll_fn(|context| match work.as_mut().poll(context) {
-            Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => self.0.reached(deadline).map(|()| Err(TimedOut)),
-        })
-        .await
+    pub fn by<F: Future>(
+        self,
+        deadline: Instant,
+        work: F,
+    ) -> impl Future<Output = Result<F::Output, TimedOut>> {
+        By {
+            schedule: self.0,
+            deadline,
+            work: Some(work),
+        }
+    }
+}
+
+/// An `async fn` would hold `work` twice, and futures are large.
+struct By<'m, F> {
+    schedule: &'m Schedule,
+    deadline: Instant,
+    work: Option<F>,
+}
+
+impl<F: Future> Future for By<'_, F> {
+    type Output = Result<F::Output, TimedOut>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let (schedule, deadline) = (self.schedule, self.deadline);
+        // SAFETY: nothing moves `work` out, and `By` is `Unpin` only if it is.
+        let mut work = unsafe { self.map_unchecked_mut(|by| &mut by.work) };
+        let outcome = match work.as_mut().as_pin_mut().map(|work| work.poll(context)) {
+            Some(Poll::Ready(output)) => Ok(output),
+            _ => Err(ready!(schedule.reached(deadline).map(|()| TimedOut))),
+        };
+        work.set(None);
+        Poll::Ready(outcome)
     }
 }

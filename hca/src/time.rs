@@ -77,6 +77,13 @@ impl Instant {
         }
     }
 
+    /// The same for a deadline that is [`Self::NEVER`] when there is none.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn or_sooner(self, deadline: Self) -> Self {
+        if deadline.0 < self.0 { deadline } else { self }
+    }
+
     /// `None` for [`Self::NEVER`].
     #[inline(always)]
     pub fn if_ever(self) -> Option<Self> {

@@ -1,22 +1,8 @@
 //! What was sent, received and dropped. Every drop has a counter.
 
-macro_rules! counters {
-    ($($name:ident),* $(,)?) => {
-        #[derive(Default)]
-        pub(crate) struct Counters {
-            $(pub(crate) $name: u64,)*
-        }
-
-        impl Counters {
-            pub(crate) fn report(&self, each: &mut dyn FnMut(&'static str, u64)) {
-                $(each(concat!("ipoib.", stringify!($name)), self.$name);)*
-            }
-        }
-    };
-}
-
 // docs/ipoib.md says what each one means.
-counters! {
+ironband_hca::counters! {
+    "ipoib.":
     rx_datagrams,
     rx_connected,
     rx_checksums_offloaded,

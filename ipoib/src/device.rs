@@ -16,7 +16,7 @@ pub struct RxToken<'m>(Buffer<'m>);
 pub struct TxToken<'a, 'm>(&'a mut Ipoib<'m>);
 
 impl<'m> Ipoib<'m> {
-    #[inline]
+    #[inline(always)]
     fn grant(&mut self, claim: Claim) -> Option<()> {
         let granted = self.outbox.can_grant(claim);
         self.wants_room |= !granted;
@@ -35,7 +35,7 @@ impl<'m> phy::Device for Ipoib<'m> {
     where
         Self: 'a;
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, _: Instant) -> Option<(RxToken<'m>, TxToken<'_, 'm>)> {
         if self.inbox.is_empty() {
             return None;
@@ -77,7 +77,7 @@ impl phy::TxToken for TxToken<'_, '_> {
             .take(len)
             .expect("a token has a buffer of each size");
         let result = write(&mut frame[FRAME_HEADER_LEN..]);
-        self.0.send_ip(frame);
+        self.0.send_packet(frame);
         result
     }
 }

@@ -86,13 +86,13 @@ impl<'m> Outbox<'m> {
     }
 
     /// Whether a packet of any size could be had.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn can_grant(&self, claim: Claim) -> bool {
         self.small.available() >= FRAGMENT_RESERVE + claim as usize
             && self.large.available() >= claim as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn pool_for(&self, frame_len: usize) -> &'m BufferPool<'m> {
         if frame_len <= DATAGRAM_LEN_MAX {
             self.small
@@ -102,7 +102,7 @@ impl<'m> Outbox<'m> {
     }
 
     /// A frame with room for a packet of `len` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self, len: usize) -> Option<Buffer<'m>> {
         let mut frame = self.pool_for(FRAME_HEADER_LEN + len).take().ok()?;
         frame.set_len(FRAME_HEADER_LEN + len);
@@ -141,7 +141,7 @@ impl<'m> Outbox<'m> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_backlogged(&self) -> bool {
         !self.backlog.is_empty()
     }
@@ -157,6 +157,7 @@ impl<'m> Outbox<'m> {
 
     /// Copies the front of an IPv4 frame into a fragment that fits `mtu`, and leaves the rest as
     /// a fragment too. `None` if there is no buffer yet.
+    #[inline(never)]
     pub(crate) fn split(
         &mut self,
         frame: &mut Buffer<'m>,
@@ -222,11 +223,10 @@ pub(crate) enum Lane {
 
 impl<'m> Ipoib<'m> {
     /// Sends the IP packet that follows the frame's header.
-    #[inline]
     pub(crate) fn send_ip(&mut self, mut frame: Buffer<'m>) {
         let packet = &mut frame[FRAME_HEADER_LEN..];
         let route = |ip: Layout| Some((ip, self.addresses.next_hop(ip.destination(packet)?)?));
-        let Some((ip, next_hop)) = Layout::parse_inline(packet).and_then(route) else {
+        let Some((ip, next_hop)) = Layout::parse(packet).and_then(route) else {
             self.counters.tx_drop_no_route += 1;
             return;
         };
@@ -254,15 +254,10 @@ impl<'m> Ipoib<'m> {
         let Some(hop) = hop else {
             return self.counters.tx_drop_table_full += 1;
         };
-        // The usual packet waits for nothing and fits.
-        match self.lane(hop, true) {
-            lane @ (Lane::Datagram { mtu } | Lane::Connection { mtu, .. })
-                if ip.len() <= mtu && !self.outbox.is_backlogged() =>
-            {
-                self.emit(hop, lane, frame, Some(ip));
-            }
-            _ => self.send_frame(hop, frame, Some(ip)),
+        if let (NextHop::Neighbour(IpAddr::V4(to)), Hop::Neighbour(id)) = (next_hop, hop) {
+            self.note_shortcut(to, id);
         }
+        self.send_frame(hop, frame, Some(ip));
     }
 
     /// A frame for a short packet that this crate made.
@@ -328,7 +323,7 @@ impl<'m> Ipoib<'m> {
                 }
             };
             if frame.len() <= FRAME_HEADER_LEN + mtu {
-                self.emit_delayed(hop, lane, frame, ip.filter(|ip| !ip.is_fragment));
+                self.emit(hop, lane, frame, ip.filter(|ip| !ip.is_fragment));
                 return None;
             }
             let Some(whole) = ip.filter(|ip| ip.is_ipv4) else {
@@ -339,12 +334,11 @@ impl<'m> Ipoib<'m> {
                 return Some(frame);
             };
             self.counters.tx_fragments += 1 + u64::from(!whole.is_fragment);
-            self.emit_delayed(hop, lane, piece, None);
+            self.emit(hop, lane, piece, None);
             ip = data_layout(&frame);
         }
     }
 
-    #[inline(always)]
     fn lane(&mut self, hop: Hop, is_data: bool) -> Lane {
         let lane = match hop {
             Hop::Neighbour(id) => self.neighbour_lane(id, is_data),
@@ -376,14 +370,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
-    /// One copy of [`Self::emit`] for all that is off the usual path.
-    #[inline(never)]
-    fn emit_delayed(&mut self, hop: Hop, lane: Lane, frame: Buffer<'m>, unsealed: Option<Layout>) {
-        self.emit(hop, lane, frame, unsealed);
-    }
-
     /// Posts a frame that fits its lane. `unsealed` is its layout if it lacks its checksums.
-    #[inline(always)]
     fn emit(&mut self, hop: Hop, lane: Lane, mut frame: Buffer<'m>, unsealed: Option<Layout>) {
         let Some(open) = &self.queues.open else {
             return self.counters.tx_drop_link_down += 1;
@@ -391,7 +378,7 @@ impl<'m> Ipoib<'m> {
         let mut flags = SendFlags::NONE;
         if let Some(ip) = unsealed {
             let can_offload = open.checksum_offload && matches!(lane, Lane::Datagram { .. });
-            if can_offload && frame.len() > INLINE_LEN && ip.suits_offload() {
+            if can_offload && is_worth_offloading(&frame, ip) {
                 ip.seal_for_offload(&mut frame[FRAME_HEADER_LEN..]);
                 self.counters.tx_checksums_offloaded += 1;
                 flags = SendFlags::CHECKSUM;
@@ -408,11 +395,33 @@ impl<'m> Ipoib<'m> {
             return self.counters.tx_drop_unresolved += 1;
         };
         self.counters.tx_datagrams += 1;
-        if let Err(failure) = self.queues.sender.push(open, route, frame, flags) {
+        self.queues.sender.push(open, route, frame, flags);
+        self.post_full_batch();
+    }
+
+    #[inline(always)]
+    pub(crate) fn post_full_batch(&mut self) {
+        if self.queues.sender.is_batch_full() {
+            self.post_datagrams();
+        }
+    }
+
+    /// Posts the batch with one doorbell. If that fails, the queues are closed.
+    #[inline(never)]
+    pub(crate) fn post_datagrams(&mut self) {
+        if let Some(open) = &self.queues.open
+            && let Err(failure) = self.queues.sender.post(open)
+        {
             self.counters.tx_drop_error += 1;
             self.fail_queues(failure.error);
         }
     }
+}
+
+/// A short frame goes inline, which the card does not sum.
+#[inline(always)]
+pub(crate) fn is_worth_offloading(frame: &[u8], ip: Layout) -> bool {
+    frame.len() > INLINE_LEN && ip.suits_offload()
 }
 
 /// The layout of a frame's IP packet, unless it is ARP or neighbour discovery.

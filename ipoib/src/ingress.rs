@@ -7,7 +7,7 @@ use ironband_hca::{Buffer, Id};
 
 use crate::Ipoib;
 use crate::queues::DATAGRAM_QP;
-use crate::wire::ip::Layout;
+use crate::wire::ip::{Layout, TCP};
 use crate::wire::{EtherType, FRAME_HEADER_LEN, dhcp, mss, nd};
 
 /// The most completions taken from one CQ in one step.
@@ -18,6 +18,8 @@ pub(crate) const BUSY_PACKETS: usize = 8;
 /// The cookie of a buffer in the inbox that holds a fragment.
 const FRAGMENT: u64 = 1;
 const WHOLE: u64 = 0;
+
+type Batch<'m> = heapless::Vec<Completion<'m>, POLL_BATCH>;
 
 /// How a packet arrived.
 #[derive(Clone, Copy, Default)]
@@ -38,44 +40,57 @@ impl<'m> Ipoib<'m> {
     /// Takes completions from the receive CQ within the budget, and says how many.
     #[inline]
     pub(crate) fn poll_receives(&mut self) -> usize {
-        self.queues
-            .open
-            .as_ref()
-            .map(|open| open.receive_cq)
-            .map_or(0, |cq| self.poll(cq))
+        match &self.queues.open {
+            Some(open) => self.poll(open.receive_cq),
+            None => 0,
+        }
     }
 
     #[inline]
     pub(crate) fn poll_sends(&mut self) -> usize {
-        self.queues
-            .open
-            .as_ref()
-            .map(|open| open.send_cq)
-            .map_or(0, |cq| self.poll(cq))
+        match &self.queues.open {
+            Some(open) => self.poll(open.send_cq),
+            None => 0,
+        }
     }
 
+    /// The second look after arming usually finds nothing, so that costs little.
+    #[inline(always)]
     fn poll(&mut self, cq: Id<Cq>) -> usize {
-        let mut batch = heapless::Vec::<_, POLL_BATCH>::new();
+        let mut batch = Batch::new();
+        self.queues.poll(cq, &mut batch);
+        let count = if batch.is_empty() {
+            0
+        } else {
+            self.take_completions(cq, &mut batch)
+        };
+        // It holds no buffer, and forgetting it saves looking.
+        core::mem::forget(batch);
+        count
+    }
+
+    /// Takes the buffers out of `batch`, and fills it again for as long as that fills it.
+    #[inline(never)]
+    fn take_completions(&mut self, cq: Id<Cq>, batch: &mut Batch<'m>) -> usize {
         let mut count = 0;
         loop {
-            self.queues.poll(cq, &mut batch);
-            let is_drained = !batch.is_full();
             count += batch.len();
-            for completion in &mut batch {
+            for completion in batch.as_mut_slice() {
                 self.on_completion(completion);
             }
-            batch.clear();
-            if is_drained {
+            if !batch.is_full() {
                 return count;
             }
             if count >= POLL_BUDGET {
                 self.has_work = true;
                 return count;
             }
+            batch.clear();
+            self.queues.poll(cq, batch);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_completion(&mut self, completion: &mut Completion<'m>) {
         let is_datagram = completion.token == DATAGRAM_QP;
         match (completion.done, completion.buffer.take()) {
@@ -90,6 +105,10 @@ impl<'m> Ipoib<'m> {
                 match &self.carrier {
                     Some(ours) if (ours.qpn, ours.lid) == (source.qpn, source.lid) => {
                         self.counters.rx_drop_own_multicast += 1;
+                    }
+                    Some(_) if checksum_ok && let Some(len) = self.usual_len(&frame) => {
+                        self.counters.rx_checksums_offloaded += 1;
+                        self.deliver(frame, len, WHOLE);
                     }
                     _ => self.on_frame(
                         frame,
@@ -124,7 +143,28 @@ impl<'m> Ipoib<'m> {
         }
     }
 
-    #[inline]
+    /// The length of the packet in a frame whose checksums are right, if [`Self::on_frame`] would
+    /// do no more than deliver it.
+    #[inline(always)]
+    fn usual_len(&self, frame: &[u8]) -> Option<usize> {
+        let (header, packet) = frame.split_first_chunk()?;
+        let ip = Layout::of_plain_ipv4(packet).filter(|_| *header == EtherType::IPV4.header())?;
+        let is_special = match ip.udp(packet) {
+            Some((udp, _)) => udp.destination_port == dhcp::CLIENT_PORT,
+            None => ip.protocol != TCP || mss::is_syn(ip, packet),
+        };
+        (!is_special && !self.neighbours.awaits_reply).then_some(ip.len())
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, mut frame: Buffer<'m>, len: usize, cookie: u64) {
+        frame.advance(FRAME_HEADER_LEN);
+        frame.set_len(len);
+        frame.set_cookie(cookie);
+        self.inbox.push(frame);
+    }
+
+    #[inline(never)]
     fn on_frame(&mut self, mut frame: Buffer<'m>, arrival: Arrival) {
         if self.carrier.is_none() {
             return self.counters.rx_drop_link_down += 1;
@@ -135,7 +175,7 @@ impl<'m> Ipoib<'m> {
             Some(_) => return self.counters.rx_drop_unknown_type += 1,
             None => return self.counters.rx_drop_malformed += 1,
         };
-        let Some(ip) = Layout::parse_inline(packet).filter(|ip| ip.ether_type() == kind) else {
+        let Some(ip) = Layout::parse(packet).filter(|ip| ip.ether_type() == kind) else {
             return self.counters.rx_drop_malformed += 1;
         };
         let is_checked = arrival.is_checked && ip.suits_offload();
@@ -157,15 +197,15 @@ impl<'m> Ipoib<'m> {
                 },
             )
         {
-            frame.advance(FRAME_HEADER_LEN);
-            frame.set_len(ip.len());
-            frame.set_cookie(if ip.is_fragment { FRAGMENT } else { WHOLE });
-            self.inbox.push(frame);
+            self.deliver(
+                frame,
+                ip.len(),
+                if ip.is_fragment { FRAGMENT } else { WHOLE },
+            );
         }
     }
 
     /// Whether a whole packet is for smoltcp. If not, it has been used or counted.
-    #[inline(always)]
     fn admit(&mut self, ip: Layout, packet: &mut [u8], arrival: Arrival) -> bool {
         if !arrival.is_checked && !ip.payload_is_intact(packet) {
             self.counters.rx_drop_checksum += 1;

@@ -14,6 +14,7 @@ use crate::multicast::Groups;
 use crate::neighbours::Neighbours;
 use crate::queues::{DATAGRAM_QP, Queues, RECEIVE_CQ, SEND_CQ, SHARED_QUEUE};
 use crate::reassembly::Reassembly;
+use crate::shortcut::Shortcut;
 use crate::wire::ip::PACKET_LEN_MAX;
 use crate::{Addresses, Config, Limits, Mode, SetupError, Status, dhcp};
 
@@ -47,6 +48,7 @@ pub struct Ipoib<'m> {
     pub(crate) dhcp: Option<dhcp::Client>,
 
     pub(crate) neighbours: Neighbours<'m>,
+    pub(crate) shortcut: Option<Shortcut>,
     pub(crate) groups: Groups<'m>,
     pub(crate) connections: Connections<'m>,
     /// Packets for smoltcp, and fragments of them.
@@ -125,6 +127,7 @@ impl<'m> Ipoib<'m> {
             },
             dhcp: None,
             neighbours: Neighbours::new(arena, limits.neighbours)?,
+            shortcut: None,
             groups: Groups::new(arena, limits.groups)?,
             connections: Connections::new(arena, connections)?,
             inbox: BufferQueue::new(),
@@ -145,7 +148,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// Takes any event of the driver's, and ignores those of other layers.
-    #[inline]
+    #[inline(always)]
     pub fn on_event(&mut self, event: &Event, now: Instant) {
         self.now = now;
         match *event {
@@ -162,6 +165,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
+    #[inline(never)]
     fn on_rare_event(&mut self, event: &Event) {
         const OURS: Owner = Owner::Ipoib;
         match *event {
@@ -223,7 +227,7 @@ impl<'m> Ipoib<'m> {
 
     /// The DPC: takes completions, notices and timers, each within a budget. True if it should run
     /// again at once, because work is left over or `cm` has been given some.
-    #[inline]
+    #[inline(always)]
     pub fn step(&mut self, now: Instant, cm: &mut Management<'m>) -> bool {
         (self.now, self.has_work) = (now, false);
         if self.expects_completion() {
@@ -275,6 +279,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
+    #[inline(never)]
     fn run_timers(&mut self, cm: &mut Management<'m>) {
         let now = self.now;
         if self.announce_at.take_if(|due| *due <= now).is_some() {
@@ -302,17 +307,16 @@ impl<'m> Ipoib<'m> {
     /// Ends a round: posts what was sent in it with one doorbell, returns the receive buffers
     /// that were read, and asks for an interrupt unless traffic is heavy. Read
     /// [`Self::deadline`] afterwards.
-    #[inline]
     pub fn flush(&mut self) {
         self.post_connected();
+        if self.queues.is_running && self.queues.sender.has_batch() {
+            self.post_datagrams();
+        }
         let Some(open) = self.queues.open.as_ref().filter(|_| self.queues.is_running) else {
             return;
         };
         let (send_cq, receive_cq) = (open.send_cq, open.receive_cq);
-        if let Err(failure) = self.queues.sender.post(open) {
-            self.counters.tx_drop_error += 1;
-            return self.fail_queues(failure.error);
-        }
+
         self.queues.refill();
         let is_held_up = self.outbox.is_backlogged() || self.connections.congested > 0;
         if core::mem::take(&mut self.wants_room) || is_held_up {
@@ -328,6 +332,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// Makes sure that a round follows once there is room to send.
+    #[inline(never)]
     fn await_room(&mut self, send_cq: Id<verbs::Cq>) {
         if !self.expects_completion() {
             // The room, if any, came from a frame that was copied into its request.
@@ -338,22 +343,21 @@ impl<'m> Ipoib<'m> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn expects_completion(&self) -> bool {
         self.queues.sender.expects_completion() || self.connections.in_flight > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_chores(&self) -> bool {
         self.link_changed || self.manager.has_spent()
     }
 
     #[inline]
     fn next_timer(&self) -> Instant {
-        Instant::NEVER
-            .or_earlier(self.neighbours.table.timers.earliest())
-            .or_earlier(self.groups.table.timers.earliest())
-            .or_earlier(self.connections.table.timers.earliest())
+        (self.neighbours.table.timers.first())
+            .or_sooner(self.groups.table.timers.first())
+            .or_sooner(self.connections.table.timers.first())
             .or_earlier(self.reassembly.deadline())
             .or_earlier(self.dhcp_deadline())
             .or_earlier(self.announce_at)
@@ -361,7 +365,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// When the next round is due. It is in the past while there is work to do.
-    #[inline]
+    #[inline(always)]
     pub fn deadline(&self) -> Option<Instant> {
         let is_readable = !self.inbox.is_empty() && self.outbox.can_grant(Claim::Reply);
         if self.has_work || self.has_chores() || is_readable {
@@ -376,7 +380,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// Changes whenever [`Self::addresses`], [`Self::link`] or [`Self::status`] may have.
-    #[inline]
+    #[inline(always)]
     pub fn generation(&self) -> u32 {
         self.generation
     }

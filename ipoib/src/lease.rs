@@ -57,6 +57,7 @@ impl Ipoib<'_> {
         self.addresses.ipv4 = lease.map(|lease| lease.address);
         self.addresses.gateway = self.config.gateway.or(lease.and_then(|lease| lease.router));
         if self.addresses != old {
+            self.shortcut = None;
             self.generation = self.generation.wrapping_add(1);
         }
         if self.addresses.ipv4.is_some() && self.addresses.ipv4 != old.ipv4 {

@@ -40,6 +40,7 @@ mod neighbours;
 mod queues;
 mod rate;
 mod reassembly;
+mod shortcut;
 mod status;
 mod table;
 #[cfg(test)]

@@ -145,12 +145,18 @@ impl<'m> Ipoib<'m> {
             self.config.port.map(Port),
             self.attachment.ok().map(|now| now.port),
         );
-        let best = self.candidate_ports().max_by_key(|&(port, info)| {
-            (info.state, Some(port) == current, core::cmp::Reverse(port))
-        });
+        let mut best = None;
+        for (port, PortInfo { state, .. }) in self.candidate_ports() {
+            let rank = (state, Some(port) == current);
+            if best.is_none_or(|(_, best)| rank > best) {
+                best = Some((port, rank));
+            }
+        }
         match best.ok_or(Status::NoPort(set))? {
-            (port, info) if info.state == PortState::Active => Ok((port, info)),
-            (_, info) if info.state == PortState::Down => Err(Status::NoLink(set)),
+            (port, (PortState::Active, _)) => {
+                Ok((port, self.verbs.port(port).ok_or(Status::NoPort(set))?))
+            }
+            (_, (PortState::Down, _)) => Err(Status::NoLink(set)),
             (port, _) => Err(Status::NoSubnetManager(port)),
         }
     }
@@ -211,6 +217,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
+    #[inline(never)]
     fn review_queues(&mut self, attachment: Attachment, cm: &mut Management<'m>) {
         let Some(group) = self.groups.broadcast_status().group else {
             return;

@@ -51,7 +51,7 @@ impl<'m> Manager<'m> {
         debug_assert!(kept, "the queue has room for every handle");
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_spent(&self) -> bool {
         !self.spent.is_empty()
     }
@@ -70,7 +70,7 @@ impl<'m> Manager<'m> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_notice(&self, cm: &mut Management<'m>) -> Option<Notice> {
         cm.next_notice(self.client.as_ref()?.id())
     }

@@ -7,6 +7,7 @@ use ironband_cm::{Group, JoinRequest, Management, Membership, MembershipStatus};
 use ironband_hca::ib::{Gid, Lid, Qpn};
 use ironband_hca::verbs;
 use ironband_hca::{Arena, BufferQueue, Duration, Handle, Id, Instant, Map, OutOfMemory};
+use smoltcp::wire::Ipv6Cidr;
 
 use crate::Ipoib;
 use crate::egress::{Lane, discard};
@@ -160,16 +161,16 @@ impl<'m> Ipoib<'m> {
     }
 
     /// The groups to listen to, besides the broadcast group. Several addresses may share one.
-    fn wanted_groups(&self) -> impl Iterator<Item = Gid> {
-        let solicited = self
-            .addresses
-            .all_ipv6()
-            .map(|own| solicited_node(own.address()).into());
-        let own = [ALL_HOSTS.into(), ALL_NODES.into()]
-            .into_iter()
-            .chain(solicited);
-        let all = own.chain(self.groups.subscriptions.iter().flatten().copied());
-        all.filter_map(|group| self.mgid_of(group))
+    fn find_wanted(&self, fits: &dyn Fn(&Gid) -> bool) -> Option<Gid> {
+        let solicited = |own: Option<Ipv6Cidr>| Some(solicited_node(own?.address()).into());
+        let own = [
+            Some(ALL_HOSTS.into()),
+            Some(ALL_NODES.into()),
+            solicited(self.addresses.link_local),
+            solicited(self.addresses.ipv6),
+        ];
+        let mut all = own.iter().chain(&*self.groups.subscriptions);
+        all.find_map(|&group| self.mgid_of(group?).filter(fits))
     }
 
     /// Makes the table's listeners those that are wanted.
@@ -178,14 +179,11 @@ impl<'m> Ipoib<'m> {
             return;
         }
         self.remove_groups(|ipoib, entry| {
-            let is_wanted = ipoib.wanted_groups().any(|mgid| mgid == entry.mgid);
+            let is_wanted = ipoib.find_wanted(&|mgid| *mgid == entry.mgid).is_some();
             entry.role != Role::Broadcast && is_wanted != (entry.role == Role::Listener)
         });
-        let missing = |ipoib: &Self| {
-            ipoib
-                .wanted_groups()
-                .find(|mgid| ipoib.groups.by_mgid.get(mgid).is_none())
-        };
+        let missing =
+            |ipoib: &Self| ipoib.find_wanted(&|mgid| ipoib.groups.by_mgid.get(mgid).is_none());
         while missing(self)
             .and_then(|mgid| self.add_group(mgid, Role::Listener))
             .is_some()
@@ -239,7 +237,7 @@ impl<'m> Ipoib<'m> {
         Some(id)
     }
 
-    fn remove_groups(&mut self, doomed: impl Fn(&Self, &Entry<'m>) -> bool) {
+    fn remove_groups(&mut self, doomed: fn(&Self, &Entry<'m>) -> bool) {
         for index in 0..self.groups.table.pool.capacity() {
             let pool = &self.groups.table.pool;
             if let Some(id) = pool.id_at(index)
@@ -303,6 +301,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// Does whatever is due for one group, and sets its timer for the rest.
+    #[inline(never)]
     pub(crate) fn tend_group(&mut self, id: GroupId, cm: &mut Management<'m>) {
         let Some(entry) = self.groups.table.pool.get(id) else {
             return;

@@ -92,6 +92,7 @@ impl Limits {
         }
     }
 
+    #[inline(never)]
     pub(crate) fn driver(&self, config: &ironband_ipoib::Config) -> Driver {
         use ironband_cm::Limits as Management;
         let ipoib = self.ipoib.needs(config);

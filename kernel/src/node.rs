@@ -5,6 +5,7 @@ use core::fmt::{self, Display};
 use core::net::Ipv4Addr;
 
 use ironband_hca::{Instant, Schedule, Task, Usage};
+use ironband_macros::outline;
 use ironband_settings::{Errors, Parsed, Settings};
 
 use crate::apps::rping;
@@ -40,6 +41,7 @@ impl<'m> Node<'m> {
     ///
     /// # Errors
     /// [`Error::NoCard`] at once, or [`Error::NotReady`] after the `wait` setting's time.
+    #[outline]
     pub async fn ready(self) -> Result<Ipv4Addr, Error> {
         self.stack().or(Err(Error::NoCard))?;
         let limit = ironband_hca::Duration::from_secs(self.settings().wait_s.into());
@@ -67,6 +69,7 @@ impl<'m> Node<'m> {
     }
 
     /// Reads the clock.
+    #[inline(never)]
     pub fn now(self) -> Instant {
         self.0.machine.now()
     }
@@ -96,6 +99,7 @@ impl<'m> Node<'m> {
     }
 
     /// Lets `write!` and `writeln!` print to the console.
+    #[inline(never)]
     pub fn write_fmt(self, arguments: fmt::Arguments<'_>) {
         self.0.machine.write_fmt(arguments);
     }

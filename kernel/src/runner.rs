@@ -1,11 +1,10 @@
 //! Builds a node, and runs it as one future.
 
 use core::cell::Cell;
-use core::future::{pending, poll_fn};
-use core::pin::pin;
+use core::future::poll_fn;
+use core::pin::{Pin, pin};
+use core::task::{Context, Poll};
 
-use embassy_futures::join::{join, join3};
-use embassy_futures::select::{Either, select};
 use ironband_hca::{Arena, OutOfMemory, Platform, Schedule, Usage};
 
 use crate::apps::rping;
@@ -86,50 +85,79 @@ impl<'m> Runner<'m> {
     /// The node outlasts `app`. It ends after [`Node::end`], once the card has been stopped.
     pub async fn run(self, app: impl Future<Output = ()>) -> Ending {
         let node = self.0;
-        let schedule = node.0.schedule;
-        // The driver goes last, so that it sees what the other tasks asked for in this round.
-        let mut tasks = pin!(join(work(node, app), drive(node)));
-        let round = poll_fn(|context| {
-            let now = node.now();
-            schedule.begin(now);
-            if node.stack().is_ok_and(|stack| stack.dpc(now)) {
-                schedule.poll_again();
-            }
-            let progress = tasks.as_mut().poll(context);
-            if let Some(deadline) = node.stack().ok().and_then(Stack::deadline) {
-                schedule.wake_at(deadline);
-            }
-            progress
-        });
-        let (ending, ()) = round.await;
-        if let Ok(stack) = node.stack() {
-            // The layers hear of what the driver's last steps freed.
-            stack.dpc(node.now());
-            stack.census(&mut |Usage { name, used, .. }| {
-                if used > 0 {
-                    writeln!(node, "warning: left after shutdown: {used} {name}");
+        let mut driver = pin!(node.stack().ok().map(|stack| stack.driver.run(node.task())));
+        let ending = {
+            let mut console = pin!(Some(console::run(node)));
+            let mut server = pin!(Some(rping::server(node)));
+            let mut app = pin!(Some(app));
+            let round = poll_fn(|context| {
+                begin_round(node);
+                if let Some(ending) = node.0.ending.get() {
+                    return Poll::Ready(ending);
                 }
+                step(console.as_mut(), context);
+                step(server.as_mut(), context);
+                step(app.as_mut(), context);
+                // The driver goes last, so that it sees what the others asked for in this round.
+                step(driver.as_mut(), context);
+                end_round(node);
+                Poll::Pending
             });
-        }
+            round.await
+        };
+        let Ok(stack) = node.stack() else {
+            return ending;
+        };
+        let mut farewell = pin!(Some(stack.shut_down(node.task())));
+        let round = poll_fn(|context| {
+            begin_round(node);
+            let is_over = step(farewell.as_mut(), context) & step(driver.as_mut(), context);
+            end_round(node);
+            if is_over {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        });
+        round.await;
+        // The layers hear of what the driver's last steps freed.
+        stack.dpc(node.now());
+        stack.census(&mut |Usage { name, used, .. }| {
+            if used > 0 {
+                writeln!(node, "warning: left after shutdown: {used} {name}");
+            }
+        });
         ending
     }
 }
 
-async fn drive(node: Node<'_>) {
-    if let Ok(stack) = node.stack() {
-        stack.driver.run(node.task()).await;
+#[inline(always)]
+fn begin_round(Node(state): Node<'_>) {
+    let now = state.machine.now();
+    state.schedule.begin(now);
+    if let Ok(stack) = state.stack
+        && stack.dpc(now)
+    {
+        state.schedule.poll_again();
     }
 }
 
-async fn work(node: Node<'_>, app: impl Future<Output = ()>) -> Ending {
-    let tasks = async {
-        join3(console::run(node), rping::server(node), app).await;
-        pending().await
-    };
-    let asked = node.task().until(|| node.0.ending.get());
-    let (Either::First(ending) | Either::Second(ending)) = select(asked, tasks).await;
-    if let Ok(stack) = node.stack() {
-        stack.shut_down(node.task()).await;
+#[inline(always)]
+fn end_round(Node(state): Node<'_>) {
+    if let Ok(stack) = state.stack {
+        state.schedule.wake_at(stack.deadline());
     }
-    ending
+}
+
+/// Polls a task, and drops it when it ends. True from then on.
+#[inline(always)]
+fn step(mut task: Pin<&mut Option<impl Future>>, context: &mut Context<'_>) -> bool {
+    let Some(running) = task.as_mut().as_pin_mut() else {
+        return true;
+    };
+    let has_ended = running.poll(context).is_ready();
+    if has_ended {
+        task.set(None);
+    }
+    has_ended
 }

@@ -7,6 +7,7 @@ use ironband_hca::mlx4::Mlx4;
 use ironband_hca::verbs::{Event, Owner, Verbs};
 use ironband_hca::{Arena, BufferPool, Duration, Instant, Platform, Schedule, Task, Usage};
 use ironband_ipoib::{ClientId, Config, Ipoib};
+use ironband_macros::outline;
 use ironband_settings::{Ip, Mode, Settings};
 use smoltcp::wire::{Ipv4Cidr, Ipv6Cidr};
 
@@ -78,14 +79,10 @@ impl<'m> Stack<'m> {
         let mut again = self.verbs.service(now);
         let mut events = 0;
         while let Some(event) = self.verbs.next_event() {
-            // The usual event of a packet concerns no other layer.
-            let is_packet = matches!(&event, Event::Completions(tag) if tag.owner == Owner::Ipoib);
-            if !is_packet {
-                management.on_event(&event, now);
-            }
-            ipoib.on_event(&event, now);
-            if !is_packet {
-                self.clients.borrow_mut().on_event(&event);
+            match event {
+                // The usual event of a packet concerns no other layer.
+                Event::Completions(tag) if tag.owner == Owner::Ipoib => ipoib.on_event(&event, now),
+                _ => self.announce(&event, now, management, ipoib),
             }
             events += 1;
             if events == EVENT_BUDGET {
@@ -98,15 +95,28 @@ impl<'m> Stack<'m> {
         again | self.net.borrow_mut().step(now, ipoib)
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        Instant::NEVER
+    #[inline(never)]
+    fn announce(
+        &self,
+        event: &Event,
+        now: Instant,
+        management: &mut Management<'m>,
+        ipoib: &mut Ipoib<'m>,
+    ) {
+        management.on_event(event, now);
+        ipoib.on_event(event, now);
+        self.clients.borrow_mut().on_event(event);
+    }
+
+    /// When the DPC next has work; [`Instant::NEVER`] if only an event can bring any.
+    pub fn deadline(&self) -> Instant {
+        (self.net.borrow().deadline())
             .or_earlier(self.management.borrow().deadline())
             .or_earlier(self.ipoib.borrow().deadline())
-            .or_earlier(self.net.borrow().deadline())
-            .if_ever()
     }
 
     /// Closes the layers from the top down, and then has the driver stop the card.
+    #[outline]
     pub async fn shut_down(&'m self, task: Task<'m>) {
         let deadline = task.now() + FAREWELL_TIME_MAX;
         client::close_all(self, task);

@@ -18,6 +18,8 @@ fn main() -> io::Result<()> {
     fs::copy(SCRIPT, out.join(SCRIPT))?;
     println!("cargo::rustc-link-search=native={}", out.display());
     println!("cargo::rustc-link-lib=static:-bundle,+verbatim={SCRIPT}");
+    // Every loader copies the segments, so the file needs no padding to whole pages.
+    println!("cargo::rustc-link-arg=--nmagic");
     if env::var_os("DEFMT_LOG").is_none() {
         println!("cargo::rustc-env=DEFMT_LOG=info");
     }

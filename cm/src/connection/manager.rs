@@ -333,8 +333,9 @@ impl<'m> Connections<'m> {
         }
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.timers.earliest()
+    #[inline(always)]
+    pub fn deadline(&self) -> Instant {
+        self.timers.first()
     }
 
     /// Frees the end points that linger, without a word to their peers.

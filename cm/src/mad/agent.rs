@@ -189,6 +189,7 @@ impl<'m> Agents<'m> {
             .expire(context, &mut self.exchanges.store, limit);
     }
 
+    #[inline(always)]
     pub fn deadline(&self) -> Option<Instant> {
         self.reassembly.deadline()
     }

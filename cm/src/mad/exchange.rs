@@ -155,6 +155,7 @@ impl<'m> Exchanges<'m> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn on_ack(
         &mut self,
         context: &mut Context,

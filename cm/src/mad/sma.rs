@@ -30,6 +30,8 @@ struct Request {
 pub(crate) struct Sma<'m> {
     requests: Pool<'m, Request>,
     from_gsi: usize,
+    /// What the driver has yet to answer, which it does even for requests that were cleared here.
+    unanswered: usize,
     name: [u8; NAME_LEN],
 }
 
@@ -52,6 +54,7 @@ impl<'m> Sma<'m> {
         Ok(Self {
             requests,
             from_gsi: 0,
+            unanswered: 0,
             name: [0; NAME_LEN],
         })
     }
@@ -122,15 +125,18 @@ impl<'m> Sma<'m> {
                 wants_reply: header.is_get_or_set(),
             });
             self.from_gsi += usize::from(from.qpn != Qpn::SMI);
+            self.unanswered += 1;
         } else {
             context.counters.sma_dropped_busy += 1;
         }
     }
 
     /// Sends the replies that the card has made.
+    #[inline(never)]
     pub fn step(&mut self, context: &mut Context<'m>) -> bool {
         let mut any = false;
         while let Some(processed) = context.verbs.next_processed_mad() {
+            self.unanswered = self.unanswered.saturating_sub(1);
             self.reply(context, processed);
             any = true;
         }
@@ -164,6 +170,11 @@ impl<'m> Sma<'m> {
             }
         }
         self.from_gsi = 0;
+    }
+
+    #[inline(always)]
+    pub fn expects_reply(&self) -> bool {
+        self.unanswered > 0
     }
 
     pub fn is_busy(&self) -> bool {

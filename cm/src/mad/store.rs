@@ -80,15 +80,15 @@ impl<'m> Store<'m> {
     /// Copies from `offset` on, until `into` is full or the message ends. Returns the count.
     pub fn read(&self, message: &Stored, offset: usize, into: &mut [u8]) -> usize {
         let len = into.len().min(message.len.saturating_sub(offset));
-        let block = |id: Option<Id<Block>>| self.0.get(id?);
-        let bytes = core::iter::successors(block(message.first), |previous| block(previous.next))
-            .skip(offset / BLOCK_LEN)
-            .flat_map(|block| &block.bytes)
-            .skip(offset % BLOCK_LEN);
-        into[..len]
-            .iter_mut()
-            .zip(bytes)
-            .for_each(|(to, from)| *to = *from);
+        let (mut next, mut skip, mut rest) = (message.first, offset, &mut into[..len]);
+        while !rest.is_empty()
+            && let Some(block) = next.and_then(|id| self.0.get(id))
+        {
+            let bytes = block.bytes.get(skip..).unwrap_or_default();
+            let (part, later) = rest.split_at_mut(rest.len().min(bytes.len()));
+            part.copy_from_slice(&bytes[..part.len()]);
+            (next, skip, rest) = (block.next, skip.saturating_sub(BLOCK_LEN), later);
+        }
         len
     }
 

@@ -260,6 +260,11 @@ impl<'m> Transactions<'m> {
     }
 
     #[inline(always)]
+    pub fn has_none_queued(&self) -> bool {
+        let [a, b, c, d] = &self.queues;
+        a.len() | b.len() | c.len() | d.len() == 0
+    }
+
     pub fn has_queued(&self, lane: LaneId) -> bool {
         self.queues[lane.index()].len() > 0
     }
@@ -307,8 +312,9 @@ impl<'m> Transactions<'m> {
         }
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.timers.earliest()
+    #[inline(always)]
+    pub fn deadline(&self) -> Instant {
+        self.timers.first()
     }
 
     /// Sends again whatever is due, until it finds an owner whose last try has timed out.

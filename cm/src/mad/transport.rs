@@ -206,7 +206,6 @@ impl<'m> Transport<'m> {
         }
     }
 
-    #[inline(always)]
     fn opens_at(&self, id: LaneId) -> Option<Instant> {
         let lane = &self.lanes[id.index()];
         lane.open_at.filter(|_| lane.closing == 0)
@@ -319,7 +318,6 @@ impl<'m> Transport<'m> {
             .map(|(qp, _)| qp.id())
     }
 
-    #[inline(always)]
     pub fn is_awake(&self, id: LaneId) -> bool {
         self.lanes[id.index()].awake
     }
@@ -399,7 +397,6 @@ impl<'m> Transport<'m> {
         }
     }
 
-    #[inline(always)]
     fn can_send(&self, context: &Context, id: LaneId) -> bool {
         let lane = &self.lanes[id.index()];
         context.transactions.has_queued(id) && lane.ready && lane.posted < id.send_depth()
@@ -477,13 +474,16 @@ impl<'m> Transport<'m> {
         })
     }
 
-    #[inline(always)]
+    /// Whether no lane has to be polled or opened.
+    pub fn is_idle(&self) -> bool {
+        self.lanes
+            .iter()
+            .all(|lane| !lane.awake && lane.open_at.is_none())
+    }
+
     pub fn deadline(&self, context: &Context) -> Instant {
-        // Every round asks twice, and a build for size does not inline an iterator.
-        let (mut first, mut index) = (Instant::NEVER, 0);
-        while index < LANE_COUNT as u8 {
-            let id = LaneId(index);
-            index += 1;
+        let mut first = Instant::NEVER;
+        for id in LaneId::all() {
             if self.is_awake(id) || self.can_send(context, id) {
                 return context.now;
             }

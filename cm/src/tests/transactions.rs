@@ -72,7 +72,7 @@ fn teardown_5_cancelled_completion_leaves_the_slots_next_user_alone() {
     assert_eq!((all.sent(late), post(&mut all)), (None, None));
     assert_eq!(all.sent(own), Some(OWNER));
     all.cancel(reused);
-    assert_eq!((all.usage().used, all.deadline()), (0, None));
+    assert_eq!((all.usage().used, all.deadline()), (0, Instant::NEVER));
 }
 
 #[test]

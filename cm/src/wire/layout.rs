@@ -5,60 +5,99 @@
 
 use ironband_hca::ib::{Gid, Guid, Lid, Pkey, Psn, Qkey, Qpn, Rate};
 
+use super::mad::Mad;
+
 /// A value that is `width` bits wide, `at` bits from the start, most significant bit first.
 pub(crate) trait Field: Sized {
     const ZERO: Self;
 
-    fn read(bytes: &[u8], at: usize, width: usize) -> Self;
-    fn write(&self, bytes: &mut [u8], at: usize, width: usize);
+    fn read(mad: &Mad, at: usize, width: usize) -> Self;
+    fn write(&self, mad: &mut Mad, at: usize, width: usize);
 }
 
-/// The bytes that hold a number, and how many bits follow it in the last of them.
-#[inline]
-fn span(at: usize, width: usize) -> (core::ops::Range<usize>, usize) {
-    let end = (at + width).div_ceil(8);
-    (at / 8..end, end * 8 - at - width)
+/// The `N` bytes round a number. The arguments are constants, so this is one load or store.
+struct Window<const N: usize> {
+    start: usize,
+    /// How many bits follow the number.
+    shift: usize,
+    mask: u64,
 }
 
-#[inline]
-fn big_endian(bytes: &[u8]) -> u64 {
-    let mut word = [0; 8];
-    word[8 - bytes.len()..].copy_from_slice(bytes);
-    u64::from_be_bytes(word)
+impl<const N: usize> Window<N> {
+    #[inline(always)]
+    fn new(at: usize, width: usize) -> Self {
+        let start = (at + width).div_ceil(8).saturating_sub(N);
+        Self {
+            start,
+            shift: (start + N) * 8 - at - width,
+            mask: u64::MAX >> (64 - width),
+        }
+    }
+
+    #[inline(always)]
+    fn load(&self, mad: &Mad) -> u64 {
+        let mut word = [0; 8];
+        if let Some(low) = word.last_chunk_mut() {
+            *low = <[u8; N]>::read(mad, self.start * 8, N * 8);
+        }
+        u64::from_be_bytes(word)
+    }
+
+    #[inline(always)]
+    fn read(&self, mad: &Mad) -> u64 {
+        self.load(mad) >> self.shift & self.mask
+    }
+
+    #[inline(always)]
+    fn write(&self, mad: &mut Mad, value: u64) {
+        let others = self.load(mad) & !(self.mask << self.shift);
+        let word = others | (value & self.mask) << self.shift;
+        if let Some(low) = word.to_be_bytes().last_chunk::<N>() {
+            low.write(mad, self.start * 8, N * 8);
+        }
+    }
 }
 
 impl Field for u64 {
     const ZERO: Self = 0;
 
-    #[inline]
-    fn read(bytes: &[u8], at: usize, width: usize) -> Self {
-        let (range, shift) = span(at, width);
-        big_endian(&bytes[range]) >> shift & u64::MAX >> (64 - width)
+    #[inline(always)]
+    fn read(mad: &Mad, at: usize, width: usize) -> Self {
+        match at % 8 + width {
+            ..=8 => Window::<1>::new(at, width).read(mad),
+            9..=16 => Window::<2>::new(at, width).read(mad),
+            17..=32 => Window::<4>::new(at, width).read(mad),
+            _ => Window::<8>::new(at, width).read(mad),
+        }
     }
 
-    #[inline]
-    fn write(&self, bytes: &mut [u8], at: usize, width: usize) {
-        let (range, shift) = span(at, width);
-        let bytes = &mut bytes[range];
-        let mask = u64::MAX >> (64 - width) << shift;
-        let word = big_endian(bytes) & !mask | self << shift & mask;
-        bytes.copy_from_slice(&word.to_be_bytes()[8 - bytes.len()..]);
+    #[inline(always)]
+    fn write(&self, mad: &mut Mad, at: usize, width: usize) {
+        match at % 8 + width {
+            ..=8 => Window::<1>::new(at, width).write(mad, *self),
+            9..=16 => Window::<2>::new(at, width).write(mad, *self),
+            17..=32 => Window::<4>::new(at, width).write(mad, *self),
+            _ => Window::<8>::new(at, width).write(mad, *self),
+        }
     }
 }
 
 impl<const N: usize> Field for [u8; N] {
     const ZERO: Self = [0; N];
 
-    #[inline]
-    fn read(bytes: &[u8], at: usize, _: usize) -> Self {
-        let mut value = [0; N];
-        value.copy_from_slice(&bytes[at / 8..][..N]);
-        value
+    #[inline(always)]
+    fn read(mad: &Mad, at: usize, _: usize) -> Self {
+        match mad.split_at(at / 8).1.first_chunk() {
+            Some(value) => *value,
+            None => Self::ZERO,
+        }
     }
 
-    #[inline]
-    fn write(&self, bytes: &mut [u8], at: usize, _: usize) {
-        bytes[at / 8..][..N].copy_from_slice(self);
+    #[inline(always)]
+    fn write(&self, mad: &mut Mad, at: usize, _: usize) {
+        if let Some(place) = mad.split_at_mut(at / 8).1.first_chunk_mut() {
+            *place = *self;
+        }
     }
 }
 
@@ -68,16 +107,16 @@ macro_rules! field {
         impl $crate::wire::layout::Field for $type {
             const ZERO: Self = $zero;
 
-            #[inline]
-            fn read(bytes: &[u8], at: usize, width: usize) -> Self {
-                let $raw = <$inner as $crate::wire::layout::Field>::read(bytes, at, width);
+            #[inline(always)]
+            fn read(mad: &$crate::wire::mad::Mad, at: usize, width: usize) -> Self {
+                let $raw = <$inner as $crate::wire::layout::Field>::read(mad, at, width);
                 $wrap
             }
 
-            #[inline]
-            fn write(&self, bytes: &mut [u8], at: usize, width: usize) {
+            #[inline(always)]
+            fn write(&self, mad: &mut $crate::wire::mad::Mad, at: usize, width: usize) {
                 let $value = *self;
-                <$inner as $crate::wire::layout::Field>::write(&$unwrap, bytes, at, width);
+                <$inner as $crate::wire::layout::Field>::write(&$unwrap, mad, at, width);
             }
         }
     };
@@ -125,6 +164,7 @@ macro_rules! layout {
                 $($field: $crate::wire::layout::Field::ZERO,)+
             };
 
+#[inline(never)]
             pub(crate) fn read(mad: &$crate::wire::mad::Mad) -> Self {
                 use $crate::wire::layout::Field;
                 Self { $($field: Field::read(mad, ($base + $byte) * 8 + $bit, $width),)+ }
@@ -141,20 +181,26 @@ pub(crate) use layout;
 
 #[cfg(test)]
 mod tests {
+    use ironband_hca::ib::MAD_LEN;
+
     use super::Field;
 
+    /// Every width at every place that it fits, beside a reference that moves one bit at a time.
     #[test]
-    fn a_field_across_bytes_leaves_its_neighbours_alone() {
-        let mut bytes = [0xff; 5];
-        0x12345u32.write(&mut bytes, 12, 20);
-        assert_eq!(bytes, [0xff, 0xf1, 0x23, 0x45, 0xff]);
-        assert_eq!(u32::read(&bytes, 12, 20), 0x12345);
-    }
-
-    #[test]
-    fn a_value_too_wide_is_cut_to_its_field() {
-        let mut bytes = [0; 1];
-        0xffu8.write(&mut bytes, 5, 2);
-        assert_eq!(bytes, [0b0000_0110]);
+    fn a_field_is_cut_to_its_width_and_leaves_its_neighbours_alone() {
+        const VALUE: u64 = 0x9e37_79b9_7f4a_7c15;
+        let places = (0..72).chain(MAD_LEN * 8 - 72..MAD_LEN * 8);
+        for (at, width) in places.flat_map(|at| (1..=64 - at % 8).map(move |width| (at, width))) {
+            for background in [0, 0xff].into_iter().filter(|_| at + width <= MAD_LEN * 8) {
+                let (mut mad, mut expected) = ([background; MAD_LEN], [background; MAD_LEN]);
+                for (bit, place) in (at..at + width).rev().enumerate() {
+                    expected[place / 8] &= !(0x80 >> (place % 8));
+                    expected[place / 8] |= ((VALUE >> bit & 1) as u8) << (7 - place % 8);
+                }
+                VALUE.write(&mut mad, at, width);
+                assert_eq!(mad, expected, "{width} bits at {at}");
+                assert_eq!(u64::read(&mad, at, width), VALUE & u64::MAX >> (64 - width));
+            }
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use core::alloc::Layout;
 use core::mem::{self, MaybeUninit};
+use core::ptr::NonNull;
 
 /// The limits ask for more memory than there is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -15,6 +16,8 @@ pub struct OutOfMemory {
 pub struct Arena<'m> {
     free: &'m mut [MaybeUninit<u8>],
     used: usize,
+    /// The latest request. Kept here, so that callers share the code that reports a refusal.
+    asked: OutOfMemory,
 }
 
 impl<'m> Arena<'m> {
@@ -22,6 +25,7 @@ impl<'m> Arena<'m> {
         Self {
             free: memory,
             used: 0,
+            asked: OutOfMemory { what: "", bytes: 0 },
         }
     }
 
@@ -30,11 +34,13 @@ impl<'m> Arena<'m> {
         self.used
     }
 
+    #[inline(always)]
     pub fn place<T>(&mut self, what: &'static str, value: T) -> Result<&'m mut T, OutOfMemory> {
         Ok(self.uninit(what, 1)?[0].write(value))
     }
 
     /// `len` values, each made from its index.
+    #[inline(always)]
     pub fn slice<T>(
         &mut self,
         what: &'static str,
@@ -49,37 +55,38 @@ impl<'m> Arena<'m> {
         Ok(unsafe { slots.assume_init_mut() })
     }
 
-    fn uninit<T>(
+    #[inline(always)]
+    pub(super) fn uninit<T>(
         &mut self,
         what: &'static str,
         len: usize,
     ) -> Result<&'m mut [MaybeUninit<T>], OutOfMemory> {
-        let taken = self.take(what, len, Layout::new::<T>())?;
+        let Some(start) = self.take(what, len, Layout::new::<T>()) else {
+            return Err(self.refusal());
+        };
         // SAFETY: the bytes are aligned for `T` and hold `len` of them; they are borrowed for `'m`
         // and the arena has just given them up.
-        Ok(unsafe { core::slice::from_raw_parts_mut(taken.as_mut_ptr().cast(), len) })
+        Ok(unsafe { core::slice::from_raw_parts_mut(start.as_ptr().cast(), len) })
+    }
+
+    /// The error of a request that has just failed.
+    #[inline(always)]
+    pub(super) fn refusal(&self) -> OutOfMemory {
+        self.asked
     }
 
     /// Room for `len` elements.
     #[inline(never)] // One copy serves every type.
-    fn take(
-        &mut self,
-        what: &'static str,
-        len: usize,
-        element: Layout,
-    ) -> Result<&'m mut [MaybeUninit<u8>], OutOfMemory> {
+    fn take(&mut self, what: &'static str, len: usize, element: Layout) -> Option<NonNull<u8>> {
         let bytes = len.saturating_mul(element.size());
-        let error = OutOfMemory { what, bytes };
+        self.asked = OutOfMemory { what, bytes };
         let padding = self.free.as_ptr().addr().wrapping_neg() % element.align();
         let end = padding
             .checked_add(bytes)
-            .filter(|&end| end <= self.free.len());
-        let (taken, rest) = {
-            let end = end.ok_or(error)?;
-            mem::take(&mut self.free).split_at_mut(end)
-        };
+            .filter(|&end| end <= self.free.len())?;
+        let (taken, rest) = mem::take(&mut self.free).split_at_mut(end);
         self.free = rest;
         self.used += taken.len();
-        Ok(&mut taken[padding..])
+        Some(NonNull::from(&mut taken[padding..]).cast())
     }
 }

@@ -415,8 +415,14 @@ impl<'m> From<Buffer<'m>> for BufferQueue<'m> {
 }
 
 impl Drop for BufferQueue<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        while self.pop().is_some() {}
+        #[inline(never)]
+        fn empty(queue: &mut BufferQueue<'_>) {
+            while queue.pop().is_some() {}
+        }
+        if !self.is_empty() {
+            empty(self);
+        }
     }
 }

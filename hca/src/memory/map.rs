@@ -36,6 +36,7 @@ impl<'m, K: Hash + Eq, V> Map<'m, K, V> {
     }
 
     /// Returns the value that `key` had before.
+    #[inline(never)]
     pub fn insert(&mut self, key: K, value: V) -> Result<Option<V>, PoolFull> {
         let bucket = &mut self.buckets[self.find(&key)];
         if bucket.is_none() {
@@ -47,6 +48,7 @@ impl<'m, K: Hash + Eq, V> Map<'m, K, V> {
         Ok(bucket.replace((key, value)).map(|(_, old)| old))
     }
 
+    #[inline(never)]
     pub fn remove(&mut self, key: &K) -> Option<V> {
         let mut index = self.find(key);
         let (_, value) = self.buckets[index].take()?;

@@ -6,6 +6,7 @@ mod deadlines;
 mod fifo;
 mod map;
 mod pool;
+mod slots;
 #[cfg(test)]
 mod tests;
 

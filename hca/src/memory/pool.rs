@@ -3,7 +3,9 @@
 use core::fmt;
 use core::hash::{Hash, Hasher};
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 
+use super::slots::Slots;
 use super::{Arena, OutOfMemory};
 
 /// Every slot of the named pool is taken.
@@ -108,112 +110,92 @@ impl<K> fmt::Debug for Handle<K> {
     }
 }
 
-struct Slot<T> {
-    generation: u32,
-    next_free: u32,
-    value: Option<T>,
-}
-
 /// A fixed number of `T`s, named by `Id<K>`. The slot that has been free longest is reused first.
 pub struct Pool<'m, T, K = T> {
-    name: &'static str,
-    slots: &'m mut [Slot<T>],
-    first_free: u32,
-    last_free: u32,
-    used: usize,
+    slots: &'m mut Slots<'m>,
+    /// One for each slot, and initialised while that is taken.
+    values: &'m mut [MaybeUninit<T>],
     kind: PhantomData<fn() -> K>,
 }
 
 impl<'m, T, K> Pool<'m, T, K> {
+    #[inline(always)]
     pub fn new(
         arena: &mut Arena<'m>,
         name: &'static str,
         capacity: usize,
     ) -> Result<Self, OutOfMemory> {
-        let slots = arena.slice(name, capacity, |index| Slot {
-            generation: 1,
-            next_free: index as u32 + 1,
-            value: None,
-        })?;
-        let last_free = capacity.saturating_sub(1) as u32;
+        let values = arena.uninit(name, capacity)?;
         Ok(Self {
-            name,
-            slots,
-            first_free: 0,
-            last_free,
-            used: 0,
+            slots: Slots::new(arena, name, capacity).ok_or_else(|| arena.refusal())?,
+            values,
             kind: PhantomData,
         })
     }
 
     /// The id that the next `insert` gives. Ask first when the value must not be dropped.
+    #[inline(always)]
     pub fn vacant(&self) -> Result<Id<K>, PoolFull> {
-        if self.used == self.slots.len() {
-            return Err(PoolFull(self.name));
-        }
-        Ok(Id::new(
-            self.first_free,
-            self.slots[self.first_free as usize].generation,
-        ))
+        let bits = self.slots.vacant().ok_or_else(|| self.slots.full())?;
+        Ok(Id::from_bits(bits))
     }
 
+    #[inline(always)]
     pub fn insert(&mut self, value: T) -> Result<Id<K>, PoolFull> {
-        let id = self.vacant()?;
-        let slot = &mut self.slots[id.index()];
-        slot.value = Some(value);
-        self.first_free = slot.next_free;
-        self.used += 1;
+        let id = Id::from_bits(self.slots.take().ok_or_else(|| self.slots.full())?);
+        // SAFETY: there is a value for each slot.
+        unsafe { self.values.get_unchecked_mut(id.index()) }.write(value);
         Ok(id)
     }
 
+    #[inline(never)]
     pub fn get(&self, id: Id<K>) -> Option<&T> {
-        let slot = self.slots.get(id.index())?;
-        slot.value
-            .as_ref()
-            .filter(|_| slot.generation == id.generation())
+        // SAFETY: the slot is taken.
+        (self.slots.holds(id.to_bits())).then(|| unsafe { self.value(id.index()) })
     }
 
     pub fn get_mut(&mut self, id: Id<K>) -> Option<&mut T> {
-        let slot = self.slots.get_mut(id.index())?;
-        slot.value
-            .as_mut()
-            .filter(|_| slot.generation == id.generation())
+        self.get_mut_inline(id)
+    }
+
+    /// For the data path.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn get_mut_inline(&mut self, id: Id<K>) -> Option<&mut T> {
+        if !self.slots.holds(id.to_bits()) {
+            return None;
+        }
+        // SAFETY: the slot is taken.
+        Some(unsafe { self.value_mut(id.index()) })
     }
 
     /// Takes the object out; every copy of `id` is stale from now on.
+    #[inline(always)]
     pub fn remove(&mut self, id: Id<K>) -> Option<T> {
-        let slot = self
-            .slots
-            .get_mut(id.index())
-            .filter(|s| s.generation == id.generation())?;
-        let value = slot.value.take()?;
-        slot.generation = slot.generation.wrapping_add(1);
-        if self.used == self.slots.len() {
-            self.first_free = id.index() as u32;
-        } else {
-            self.slots[self.last_free as usize].next_free = id.index() as u32;
+        if !self.slots.free(id.to_bits()) {
+            return None;
         }
-        self.last_free = id.index() as u32;
-        self.used -= 1;
-        Some(value)
+        // SAFETY: the slot was taken, and its value is not looked at again now that it is free.
+        Some(unsafe { self.values.get_unchecked(id.index()).assume_init_read() })
     }
 
     /// The id of the object in slot `index`, if there is one.
+    #[inline(always)]
     pub fn id_at(&self, index: usize) -> Option<Id<K>> {
-        let slot = self.slots.get(index).filter(|slot| slot.value.is_some())?;
-        Some(Id::new(index as u32, slot.generation))
+        self.slots.id_at(index).map(Id::from_bits)
     }
 
     /// The object in slot `index`, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn at_mut(&mut self, index: usize) -> Option<(Id<K>, &mut T)> {
-        let slot = self.slots.get_mut(index)?;
-        Some((Id::new(index as u32, slot.generation), slot.value.as_mut()?))
+        let id = Id::from_bits(self.slots.id_at_inline(index)?);
+        // SAFETY: the slot is taken.
+        Some((id, unsafe { self.value_mut(index) }))
     }
 
     /// Removes every object.
     pub fn drain(&mut self, mut each: impl FnMut(T)) {
-        for index in 0..self.slots.len() {
+        for index in 0..self.capacity() {
             if let Some(value) = self.id_at(index).and_then(|id| self.remove(id)) {
                 each(value);
             }
@@ -222,34 +204,57 @@ impl<'m, T, K> Pool<'m, T, K> {
 
     /// A scan of every slot: for teardown and reports, not for the data path.
     pub fn iter(&self) -> impl Iterator<Item = (Id<K>, &T)> {
-        self.slots.iter().zip(0..).filter_map(|(slot, index)| {
-            Some((Id::new(index, slot.generation), slot.value.as_ref()?))
+        (0..self.capacity()).filter_map(|index| {
+            // SAFETY: the slot is taken, or else there is no id.
+            Some((self.id_at(index)?, unsafe { self.value(index) }))
         })
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (Id<K>, &mut T)> {
-        self.slots.iter_mut().zip(0..).filter_map(|(slot, index)| {
-            Some((Id::new(index, slot.generation), slot.value.as_mut()?))
-        })
+        let slots = &*self.slots;
+        self.values
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(index, value)| {
+                let id = Id::from_bits(slots.id_at(index)?);
+                // SAFETY: the slot is taken.
+                Some((id, unsafe { value.assume_init_mut() }))
+            })
     }
 
+    #[inline(always)]
     pub fn len(&self) -> usize {
-        self.used
+        self.slots.used()
     }
 
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.used == 0
+        self.len() == 0
     }
 
+    #[inline(always)]
     pub fn capacity(&self) -> usize {
-        self.slots.len()
+        self.values.len()
     }
 
+    #[inline(always)]
     pub fn usage(&self) -> Usage {
-        Usage {
-            name: self.name,
-            used: self.used,
-            capacity: self.slots.len(),
-        }
+        self.slots.usage()
+    }
+
+    /// # Safety
+    /// The slot must be taken.
+    #[inline(always)]
+    unsafe fn value(&self, index: usize) -> &T {
+        // SAFETY: passed on to the caller.
+        unsafe { self.values.get_unchecked(index).assume_init_ref() }
+    }
+
+    /// # Safety
+    /// The slot must be taken.
+    #[inline(always)]
+    unsafe fn value_mut(&mut self, index: usize) -> &mut T {
+        // SAFETY: passed on to the caller.
+        unsafe { self.values.get_unchecked_mut(index).assume_init_mut() }
     }
 }

@@ -7,6 +7,7 @@
 
 use core::cell::Cell;
 
+use ironband_macros::outline;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Mlx4;
@@ -101,6 +102,16 @@ struct Mailboxes<'m> {
     progress: Cell<Progress>,
 }
 
+impl Mailboxes<'_> {
+    fn put(&self, bytes: &[u8]) -> u64 {
+        let (Self { input, written, .. }, len) = (self, bytes.len());
+        let (kept, stale) = (len & !7, written.replace(len.next_multiple_of(8)));
+        input.part(kept, stale.saturating_sub(kept)).fill(0);
+        input.write(0, bytes);
+        input.bus()
+    }
+}
+
 pub struct Commands<'m> {
     mailboxes: [Mailboxes<'m>; CHANNELS],
     /// The toggle bit that the register shows once it has taken the last command.
@@ -168,15 +179,11 @@ impl<'a, 'm> Channel<'a, 'm> {
 
     /// Puts `value` in the input mailbox, with zeros after it, and gives the mailbox's address.
     pub fn mailbox<T: IntoBytes + Immutable + ?Sized>(self, value: &T) -> u64 {
-        let Mailboxes { input, written, .. } = self.mailboxes();
-        let len = size_of_val(value);
-        let (kept, stale) = (len & !7, written.replace(len.next_multiple_of(8)));
-        input.part(kept, stale.saturating_sub(kept)).fill(0);
-        input.write(0, value);
-        input.bus()
+        self.mailboxes().put(value.as_bytes())
     }
 
     /// Runs a command and gives its immediate output.
+    #[outline]
     pub async fn run(self, command: Command) -> Result<u64, Refused> {
         let commands = &self.card.commands;
         let started = self.task.now();
@@ -198,17 +205,22 @@ impl<'a, 'm> Channel<'a, 'm> {
 
     /// Runs a command that fills the output mailbox. What it does not write reads as zero.
     pub async fn query<T: FromBytes>(self, command: Command) -> Result<T, Refused> {
+        self.run(self.with_output(command, size_of::<T>())).await?;
+        Ok(self.mailboxes().output.read())
+    }
+
+    #[inline(never)]
+    fn with_output(self, command: Command, len: usize) -> Command {
         let output = self.mailboxes().output;
-        output.part(0, size_of::<T>()).fill(0);
-        self.run(Command {
+        output.part(0, len).fill(0);
+        Command {
             output: output.bus(),
             ..command
-        })
-        .await?;
-        Ok(output.read())
+        }
     }
 
     /// Runs a command that takes memory back from the card. If it fails, only a reset can.
+    #[outline]
     pub async fn insist(self, command: Command) {
         if let Err(refused) = self.run(command).await {
             self.give_up(refused.into()).await
@@ -254,6 +266,7 @@ impl<'a, 'm> Channel<'a, 'm> {
 
     /// Waits until the register has taken the last command, and gives its control word. The go bit
     /// alone is not enough: it can read clear before the card has seen the write.
+    #[outline]
     async fn register_free(self, command: Command, started: Instant) -> u32 {
         loop {
             let control = self.read(CONTROL);

@@ -84,8 +84,15 @@ impl Driver<'_> {
         Some(context)
     }
 
+    /// Rings for an owner that has asked for an event already.
     pub fn cq_created(&mut self, id: Id<Cq>) {
-        self.ring_if_armed(id);
+        if self
+            .cqs
+            .get_mut(id)
+            .is_some_and(|cq| core::mem::take(&mut cq.armed))
+        {
+            _ = self.arm_cq(id);
+        }
     }
 
     pub fn free_cq(&mut self, id: Id<Cq>) {
@@ -94,21 +101,24 @@ impl Driver<'_> {
         }
     }
 
-    #[inline]
     pub fn arm_cq(&mut self, id: Id<Cq>) -> Result<(), Error> {
-        let cq = self
-            .cqs
-            .get_mut(id)
-            .filter(|cq| !cq.life.closing)
-            .ok_or(Error::Stale)?;
-        if !core::mem::replace(&mut cq.armed, true) {
-            self.ring_if_armed(id);
+        let number = self.numbers.cq + id.index() as u32;
+        let Some(cq) = self.cqs.get_mut_inline(id).filter(|cq| !cq.life.closing) else {
+            return Err(Error::Stale);
+        };
+        if !core::mem::replace(&mut cq.armed, true) && cq.life.stage == Stage::Live {
+            self.doorbells.arm_cq(
+                cq.reader.record,
+                number,
+                cq.sequence,
+                cq.reader.consumed.get(),
+            );
         }
         Ok(())
     }
 
     /// From the DPC. False if the card named a CQ that is not ours.
-    #[inline]
+    #[inline(always)]
     pub fn on_completion_event(&mut self, number: u32) -> bool {
         let index = number.wrapping_sub(self.numbers.cq) as usize;
         let Some((_, cq)) = self.cqs.at_mut(index) else {
@@ -121,21 +131,5 @@ impl Driver<'_> {
             self.push_event(Event::Completions(tag));
         }
         true
-    }
-
-    #[inline]
-    fn ring_if_armed(&self, id: Id<Cq>) {
-        if let Some(cq) = self
-            .cqs
-            .get(id)
-            .filter(|cq| cq.armed && cq.life.stage == Stage::Live)
-        {
-            self.doorbells.arm_cq(
-                cq.reader.record,
-                self.number(Object::Cq(id)),
-                cq.sequence,
-                cq.reader.consumed.get(),
-            );
-        }
     }
 }

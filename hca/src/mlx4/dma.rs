@@ -5,10 +5,10 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::{Ordering, fence};
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
+use zerocopy::{FromBytes, Immutable, Unaligned};
 
 use super::layout::entry::ENTRY_BYTES;
-use super::layout::entry::wqe::CHUNK;
+use super::layout::entry::wqe::{CHUNK, SEGMENT};
 use crate::{OutOfMemory, Platform};
 
 pub const PAGE: usize = 4096;
@@ -55,7 +55,8 @@ impl<'m> Region<'m> {
         self.len
     }
 
-    pub fn part(self, offset: usize, len: usize) -> Self {
+    #[inline(never)]
+    pub fn part(&self, offset: usize, len: usize) -> Self {
         assert!(offset.is_multiple_of(8) && offset <= self.len && len <= self.len - offset);
         // SAFETY: the assertion keeps the offset within the region.
         let cpu = unsafe { self.cpu.add(offset) };
@@ -63,7 +64,7 @@ impl<'m> Region<'m> {
             cpu,
             bus: self.bus + offset as u64,
             len,
-            ..self
+            ..*self
         }
     }
 
@@ -74,8 +75,7 @@ impl<'m> Region<'m> {
     }
 
     /// For memory that the card is not using.
-    pub fn write<T: IntoBytes + Immutable + ?Sized>(self, offset: usize, value: &T) {
-        let bytes = value.as_bytes();
+    pub fn write(self, offset: usize, bytes: &[u8]) {
         let target = self.part(offset, bytes.len());
         // SAFETY: `part` checked the bounds. `copy_from` allows an overlap.
         unsafe {
@@ -207,7 +207,7 @@ pub struct Entry<'m, const MIN: usize> {
     memory: PhantomData<&'m ()>,
 }
 
-impl<const MIN: usize> Entry<'_, MIN> {
+impl<'m, const MIN: usize> Entry<'m, MIN> {
     #[inline(always)]
     pub fn len(self) -> usize {
         self.len
@@ -231,6 +231,19 @@ impl<const MIN: usize> Entry<'_, MIN> {
     pub fn put64(self, offset: usize, value: u64) {
         // SAFETY: as for `put32`.
         unsafe { self.at(offset, 8, 8).cast().write_volatile(value.to_be()) }
+    }
+
+    /// From `offset`, where a 16-byte segment starts, to the end of its 64-byte chunk.
+    #[inline(always)]
+    pub fn rest_of_chunk(self, offset: usize) -> Entry<'m, SEGMENT> {
+        const { assert!(MIN >= CHUNK) };
+        assert!(offset < self.len && offset.is_multiple_of(SEGMENT));
+        Entry {
+            // SAFETY: the offset is within the entry, which is a whole number of chunks.
+            start: unsafe { self.start.add(offset) },
+            len: CHUNK - offset % CHUNK,
+            memory: PhantomData,
+        }
     }
 
     /// Writes the first word of each 64-byte chunk but the first.

@@ -220,7 +220,7 @@ impl<'m> Driver<'m> {
         self.alarm.wake_workers();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_room_for_events(&self) -> bool {
         self.events.len() < EVENTS_MAX - EVENTS_SPARE
     }
@@ -240,7 +240,7 @@ impl<'m> Driver<'m> {
         self.alarm.node.poll_again();
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event> {
         if !self.has_room_for_events() {
             self.alarm.wake_workers();

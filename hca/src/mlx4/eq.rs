@@ -105,12 +105,9 @@ impl Driver<'_> {
             }
             index = index.wrapping_add(1);
         };
-        self.eq = Some(EventQueue {
-            ring,
-            consumed: index,
-            interrupts,
-            last_event: now,
-        });
+        if let Some(eq) = &mut self.eq {
+            (eq.consumed, eq.last_event) = (index, now);
+        }
         owner::release(|| {
             self.doorbells
                 .ring_eq(self.numbers.eq, index, interrupts && !more)
@@ -141,6 +138,7 @@ impl Driver<'_> {
     }
 
     #[cold]
+    #[inline(never)]
     fn dispatch_rare(&mut self, eqe: &Eqe) -> bool {
         let number = eqe.number();
         match eqe.kind {

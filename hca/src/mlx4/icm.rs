@@ -5,6 +5,7 @@
 //! creating an object never needs memory.
 
 use heapless::Vec;
+use ironband_macros::outline;
 use zerocopy::FromZeros;
 
 use super::Limits;
@@ -184,6 +185,7 @@ impl Plan {
         memory.part(self.mtt.offset, self.mtt.bytes)
     }
 
+    #[outline]
     pub async fn map(&self, channel: Channel<'_, '_>, memory: Region<'_>) -> Result<(), Refused> {
         for table in &self.tables {
             let part = memory.part(table.offset, table.bytes);
@@ -192,6 +194,7 @@ impl Plan {
         Ok(())
     }
 
+    #[outline]
     pub async fn unmap(&self, channel: Channel<'_, '_>) -> Result<(), Refused> {
         for table in self.tables.iter().rev() {
             let pages = (table.bytes / PAGE) as u32;
@@ -257,6 +260,7 @@ fn init_hca(caps: &DeviceCaps) -> InitHca {
 
 /// Hands `memory` to the card in blocks that are each a power of two and aligned to their size, on
 /// the bus and, if they have an address there, in ICM.
+#[outline]
 pub async fn map(
     channel: Channel<'_, '_>,
     opcode: Opcode,

@@ -1,6 +1,7 @@
 //! MADs for the card's own agent (MAD_IFC). They have a worker and a command channel to themselves,
 //! so the subnet manager is answered however many other commands are queued.
 
+use ironband_macros::outline;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 use super::address::Route;
@@ -124,6 +125,7 @@ impl<'m> Driver<'m> {
         )
     }
 
+    #[inline(never)]
     fn end_mad(&mut self, mut result: Result<Smp, Refused>) {
         if let Ok(reply) = &mut result {
             self.watch(reply);
@@ -177,6 +179,7 @@ pub async fn work(channel: Channel<'_, '_>) -> ! {
 }
 
 /// Reads one of a port's own attributes. An error in the reply counts as a bad MAD.
+#[outline]
 pub async fn query_attribute(
     channel: Channel<'_, '_>,
     port: Port,

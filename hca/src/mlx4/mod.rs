@@ -54,6 +54,8 @@ pub struct Mlx4<'m> {
     alarm: Alarm<'m>,
     commands: Commands<'m>,
     has_run: Cell<bool>,
+    /// The task has nothing to do but poll the workers, when their schedule says.
+    is_supervising: Cell<bool>,
     /// Borrowed only within a call, never across a wait.
     driver: RefCell<Driver<'m>>,
 }
@@ -81,6 +83,7 @@ impl<'m> Mlx4<'m> {
                 alarm,
                 commands,
                 has_run: Cell::new(false),
+                is_supervising: Cell::new(false),
                 driver,
             },
         )?)

@@ -1,5 +1,7 @@
 //! The card as a PCI function: which one it is, its reset, and MSI-X.
 
+use ironband_macros::outline;
+
 use crate::verbs::Fault;
 use crate::{Bar, Duration, InterruptMessage, Platform, Task};
 
@@ -121,6 +123,7 @@ impl<'m> Function<'m> {
 
     /// After `Ok` the card has forgotten all memory and is not a bus master. Must not be dropped
     /// midway, because the card takes no register access for a while.
+    #[outline]
     pub async fn reset(&mut self, task: Task<'_>) -> Result<(), Fault> {
         if self.reset_unfinished {
             self.restore(task).await?;
@@ -169,6 +172,7 @@ impl<'m> Function<'m> {
         true
     }
 
+    #[outline]
     async fn restore(&mut self, task: Task<'_>) -> Result<(), Fault> {
         let platform = self.platform;
         if !retry(task, RESET_TIMEOUT, || {
@@ -215,6 +219,7 @@ fn capability(platform: &dyn Platform, id: u8) -> Option<u16> {
     None
 }
 
+#[outline]
 async fn retry(task: Task<'_>, limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let deadline = task.now() + limit;
     while !done() {

@@ -17,15 +17,26 @@ type Srqs<'m> = Pool<'m, SharedQueue<'m>, Srq>;
 impl<'m> Driver<'m> {
     #[inline(always)]
     pub fn poll_cq(&mut self, id: Id<Cq>, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
-        let cq = self
-            .cqs
-            .get_mut(id)
-            .filter(|cq| !cq.life.closing)
-            .ok_or(Error::Stale)?;
-        let (ring, mut index) = (cq.reader.ring, cq.reader.consumed.get());
-        let Some(mut cqe) = ring.get::<Cqe>(index) else {
-            return Ok(());
+        let Some(cq) = self.cqs.get_mut_inline(id).filter(|cq| !cq.life.closing) else {
+            return Err(Error::Stale);
         };
+        if cq
+            .reader
+            .ring
+            .get::<Cqe>(cq.reader.consumed.get())
+            .is_some()
+        {
+            self.take_completions(id, into);
+        }
+        Ok(())
+    }
+
+    /// Apart, so that a poll that finds nothing saves no registers.
+    #[inline(never)]
+    fn take_completions(&mut self, id: Id<Cq>, into: &mut VecView<Completion<'m>>) -> Option<()> {
+        let cq = self.cqs.get_mut_inline(id)?;
+        let (ring, mut index) = (cq.reader.ring, cq.reader.consumed.get());
+        let mut cqe = ring.get::<Cqe>(index)?;
         // The card cannot get a lap ahead before the record moves, so the owner bit ends these loops.
         'entries: while !into.is_full() {
             let number = cqe.qpn;
@@ -74,7 +85,7 @@ impl<'m> Driver<'m> {
             }
         }
         cq.reader.release_to(index);
-        Ok(())
+        Some(())
     }
 
     /// Takes a QP's entries out of a CQ after 2RST, which leaves them in place. The other entries
@@ -112,6 +123,7 @@ impl<'m> Driver<'m> {
 
 /// For an entry that nobody will hear of. Its buffer goes to its pool.
 #[cold]
+#[inline(never)]
 fn discard<'m>(
     qp: Option<&mut QueuePair<'m>>,
     srqs: &mut Srqs<'m>,
@@ -162,6 +174,23 @@ fn complete<'m>(
         buffer.set_total_len(cqe.byte_count.get());
         return deliver(0, Done::Received { immediate: None }, Some(buffer));
     }
+    if qp.spec.kind != QpKind::Reliable && cqe.control.opcode() != Cqe::ERROR {
+        // The room for a GRH is skipped and counted, whether or not one came.
+        buffer.set_total_len(cqe.byte_count.get());
+        buffer.advance(GRH_LEN);
+        let (source, checksum_ok) = (
+            source(cqe),
+            qp.spec.kind == QpKind::Ipoib && cqe.checksum_ok(),
+        );
+        return deliver(
+            0,
+            Done::Datagram {
+                source,
+                checksum_ok,
+            },
+            Some(buffer),
+        );
+    }
     let done = other_receive(qp, counters, cqe, &mut buffer);
     deliver(0, done, Some(buffer));
 }
@@ -184,19 +213,10 @@ fn other_receive(
     buffer: &mut Buffer<'_>,
 ) -> Done {
     let (len, immediate) = (cqe.byte_count.get(), cqe.immediate.get());
-    let reliable = qp.spec.kind == QpKind::Reliable;
+
     let (filled, done) = match cqe.control.opcode() {
         Cqe::ERROR => (0, Done::ReceiveFailed(failure(qp, counters, cqe))),
-        _ if !reliable => {
-            // The room for a GRH is skipped and counted, whether or not one came.
-            buffer.set_total_len(len);
-            buffer.advance(GRH_LEN);
-            let checksum_ok = qp.spec.kind == QpKind::Ipoib && cqe.checksum_ok();
-            return Done::Datagram {
-                source: source(cqe),
-                checksum_ok,
-            };
-        }
+
         Cqe::WRITTEN => (0, Done::Written { immediate, len }),
         Cqe::RECEIVED_IMMEDIATE => (
             len,

@@ -5,6 +5,7 @@
 
 use core::mem::{replace, take};
 
+use ironband_macros::outline;
 use zerocopy::big_endian::{U16, U64};
 use zerocopy::transmute;
 
@@ -182,6 +183,7 @@ impl Ports {
         self.data.get(index(port))?.as_ref()
     }
 
+    #[inline(never)]
     pub fn get_mut(&mut self, port: Port) -> Option<&mut PortData> {
         self.data.get_mut(index(port))?.as_mut()
     }
@@ -294,6 +296,7 @@ pub async fn work(channel: Channel<'_, '_>) -> ! {
 
 /// Reads a port for the first time, and raises its limits to the largest MTU and as many VLs as the
 /// firmware has buffers for.
+#[outline]
 pub async fn start(channel: Channel<'_, '_>, port: Port, mtu_code: u8) -> Result<(), Refused> {
     read(channel, port).await?;
     let mask = with(channel, port, |data| data.capability_mask);
@@ -316,6 +319,7 @@ pub async fn start(channel: Channel<'_, '_>, port: Port, mtu_code: u8) -> Result
     Ok(())
 }
 
+#[outline]
 async fn tend(channel: Channel<'_, '_>, port: Port) {
     with(channel, port, |data| data.due = None);
     let result = match apply_wishes(channel, port).await {
@@ -344,6 +348,7 @@ async fn tend(channel: Channel<'_, '_>, port: Port) {
     }
 }
 
+#[outline]
 async fn apply_wishes(channel: Channel<'_, '_>, port: Port) -> Result<(), Refused> {
     let number = port.0.into();
     let held_down = channel.card.driver().ports.held_down[index(port)];
@@ -387,6 +392,7 @@ async fn apply_wishes(channel: Channel<'_, '_>, port: Port) -> Result<(), Refuse
 }
 
 /// Takes the link down ahead of the port's QP0, so that the subnet manager is never left unanswered.
+#[outline]
 pub async fn close(channel: Channel<'_, '_>, port: Port) {
     channel
         .card
@@ -397,6 +403,7 @@ pub async fn close(channel: Channel<'_, '_>, port: Port) {
 }
 
 /// The tables come first, so that a port never looks active with old keys.
+#[outline]
 async fn read(channel: Channel<'_, '_>, port: Port) -> Result<(), Refused> {
     let stale = with(channel, port, |data| take(&mut data.stale));
     let result = read_tables(channel, port, stale).await;
@@ -410,6 +417,7 @@ async fn read(channel: Channel<'_, '_>, port: Port) -> Result<(), Refused> {
     Ok(())
 }
 
+#[outline]
 async fn read_tables(channel: Channel<'_, '_>, port: Port, stale: Stale) -> Result<(), Refused> {
     if stale.guid {
         let guids = query_attribute(channel, port, Smp::GUID_INFO, 0).await?;

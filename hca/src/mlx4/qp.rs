@@ -277,7 +277,6 @@ impl<'m> Driver<'m> {
         self.emit(Event::Closed(qp.spec.tag));
     }
 
-    #[inline(always)]
     pub fn open_qp(&mut self, id: Id<Qp>) -> Result<&mut QueuePair<'m>, Error> {
         self.qps
             .get_mut(id)
@@ -293,7 +292,10 @@ impl<'m> Driver<'m> {
     ) -> Result<(), Error> {
         let lkey = self.abilities.lkey;
         match queue {
-            ReceiveQueue::Qp(id) => self.open_qp(id)?.receives.post(buffers),
+            ReceiveQueue::Qp(id) => match self.qps.get_mut_inline(id) {
+                Some(qp) if !qp.closing => qp.receives.post(buffers),
+                _ => Err(Error::Stale),
+            },
             ReceiveQueue::Shared(id) => self.open_srq(id)?.post(lkey, buffers),
         }
     }

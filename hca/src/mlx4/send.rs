@@ -7,6 +7,7 @@ use super::dma::{Entry, write_barrier};
 use super::driver::{Driver, check_limit};
 use super::layout::entry::QPN_MASK;
 use super::layout::entry::wqe::{CHUNK, SEGMENT, control, data, datagram, opcode, remote};
+use super::qp::QueuePair;
 use super::receive::TOO_MANY_SEGMENTS;
 use super::send_queue::SendQueue;
 use super::special;
@@ -75,18 +76,27 @@ impl<'m> Driver<'m> {
             posted: 0,
             error: Error::Stale,
         };
-        let qp = self.qps.get_mut(id).filter(|qp| !qp.closing).ok_or(stale)?;
+        let Some(qp @ QueuePair { closing: false, .. }) = self.qps.get_mut_inline(id) else {
+            return Err(stale);
+        };
         match qp.spec.kind {
             QpKind::Reliable => post_reliable(&qp.sends, requests),
             QpKind::Smi | QpKind::Gsi => special::post(self, id, requests),
             kind => {
                 let checksums = kind == QpKind::Ipoib && self.abilities.checksums;
-                qp.sends.post(requests, 0, |wqe, request| {
-                    if request.flags.contains(SendFlags::CHECKSUM) && !checksums {
-                        return Err(Error::Unsupported("checksums on this queue pair"));
-                    }
-                    draft_datagram(wqe, request, qp.sends.rules, &self.ahs, qp.port_and_pd)
-                })
+                // See docs/driver.md for why IPoIB's datagrams ring the doorbell.
+                qp.sends.post(
+                    requests,
+                    0,
+                    kind != QpKind::Ipoib,
+                    #[inline(always)]
+                    |wqe, request| {
+                        if request.flags.contains(SendFlags::CHECKSUM) && !checksums {
+                            return Err(Error::Unsupported("checksums on this queue pair"));
+                        }
+                        draft_datagram(wqe, request, qp.sends.rules, &mut self.ahs, qp.port_and_pd)
+                    },
+                )
             }
         }
     }
@@ -162,21 +172,24 @@ fn draft_datagram(
     wqe: Wqe<'_>,
     request: &Send<'_, '_>,
     rules: PayloadRules,
-    ahs: &Pool<'_, AddressHandle, Ah>,
+    ahs: &mut Pool<'_, AddressHandle, Ah>,
     port_and_pd: u32,
 ) -> Result<Draft, Error> {
     let Operation::Datagram { ah, qpn, qkey, .. } = request.operation else {
         return Err(WRONG_OPERATION);
     };
-    let handle = ahs.get(ah).ok_or(Error::Stale)?;
+    let handle = ahs.get_mut_inline(ah).ok_or(Error::Stale)?;
     if handle.port_and_pd() != port_and_pd {
         return Err(Error::Invalid(
             "address handle: it is for another port or domain",
         ));
     }
-    for (index, word) in handle.words.into_iter().enumerate() {
-        wqe.put64(datagram::VECTOR + index * 8, word);
-    }
+    // Written out, because a build for size unrolls nothing.
+    let [a, b, c, d] = handle.words;
+    wqe.put64(datagram::VECTOR, a);
+    wqe.put64(datagram::VECTOR + 8, b);
+    wqe.put64(datagram::VECTOR + 16, c);
+    wqe.put64(datagram::VECTOR + 24, d);
     wqe.put64(
         datagram::QPN_QKEY,
         u64::from(qpn.0 & QPN_MASK) << 32 | u64::from(qkey.0),
@@ -202,7 +215,7 @@ fn put_payload(
 ) -> Result<usize, Error> {
     match &request.payload {
         Payload::Buffer(buffer) if copies_buffer(request, rules) => {
-            Ok(put_inline_split(wqe, offset, buffer))
+            Ok(put_inline(wqe, offset, buffer))
         }
         Payload::Buffer(buffer) if !buffer.is_chained() && !buffer.is_empty() => {
             put_pointer(
@@ -214,12 +227,7 @@ fn put_payload(
             );
             Ok(offset + SEGMENT)
         }
-        Payload::Buffer(buffer) => Ok(put_pointers(
-            wqe,
-            offset,
-            rules.lkey,
-            &gather(buffer, rules)?,
-        )),
+        Payload::Buffer(buffer) => put_chain(wqe, offset, buffer, rules),
         Payload::Inline([]) | Payload::Empty => Ok(offset),
         Payload::Inline(bytes) if bytes.len() <= rules.inline_len.into() => {
             Ok(put_inline(wqe, offset, bytes))
@@ -230,6 +238,21 @@ fn put_payload(
                 .map(|()| offset)
         }
     }
+}
+
+#[inline(never)]
+fn put_chain(
+    wqe: Wqe<'_>,
+    offset: usize,
+    buffer: &Buffer<'_>,
+    rules: PayloadRules,
+) -> Result<usize, Error> {
+    Ok(put_pointers(
+        wqe,
+        offset,
+        rules.lkey,
+        &gather(buffer, rules)?,
+    ))
 }
 
 /// Whether the request's buffer goes inline.
@@ -281,30 +304,21 @@ pub fn put_pointer(wqe: Wqe<'_>, offset: usize, lkey: u32, address: u64, len: u3
 }
 
 /// An inline segment may not cross into another chunk, so longer bytes are split.
-#[inline(always)]
-pub fn put_inline(wqe: Wqe<'_>, offset: usize, bytes: &[u8]) -> usize {
-    if bytes.len() <= inline_room(offset) {
-        put_inline_segment(wqe, offset, bytes).next_multiple_of(SEGMENT)
-    } else {
-        put_inline_split(wqe, offset, bytes)
-    }
-}
-
 #[inline(never)]
-fn put_inline_split(wqe: Wqe<'_>, mut offset: usize, mut bytes: &[u8]) -> usize {
+pub fn put_inline(wqe: Wqe<'_>, mut offset: usize, mut bytes: &[u8]) -> usize {
     while !bytes.is_empty() {
-        let (part, rest) = bytes.split_at(bytes.len().min(inline_room(offset)));
-        offset = put_inline_segment(wqe, offset, part);
-        bytes = rest;
+        let segment = wqe.rest_of_chunk(offset);
+        let (part, rest) = bytes.split_at(bytes.len().min(segment.len() - data::INLINE_HEADER));
+        segment.put_bytes(data::INLINE_HEADER, part);
+        // The count may be what replaces a stamp.
+        write_barrier();
+        segment.put32(data::COUNT, data::INLINE | part.len() as u32);
+        (offset, bytes) = (offset + data::INLINE_HEADER + part.len(), rest);
     }
     offset.next_multiple_of(SEGMENT)
 }
 
-#[inline(always)]
-fn inline_room(offset: usize) -> usize {
-    CHUNK - offset % CHUNK - data::INLINE_HEADER
-}
-
+/// For bytes that fit in the chunk.
 #[inline(always)]
 pub fn put_inline_segment(wqe: Wqe<'_>, offset: usize, bytes: &[u8]) -> usize {
     wqe.put_bytes(offset + data::INLINE_HEADER, bytes);

@@ -255,7 +255,7 @@ impl<'m> SendQueue<'m> {
         requests: &mut [Send<'_, 'm>],
         written: usize,
     ) -> Result<(), PostError> {
-        self.post(requests, written, |wqe, request| {
+        self.post_any(requests, written, &mut |wqe, request| {
             draft_reliable(wqe, request, self.rules)
         })
     }
@@ -317,6 +317,17 @@ impl<'m> SendQueue<'m> {
         true
     }
 
+    /// One copy of [`Self::post`] for all that is off the usual paths.
+    #[inline(never)]
+    pub fn post_any(
+        &self,
+        requests: &mut [Send<'_, 'm>],
+        written: usize,
+        draft: &mut dyn FnMut(Wqe<'m>, &Send<'_, 'm>) -> Result<Draft, Error>,
+    ) -> Result<(), PostError> {
+        self.post(requests, written, true, draft)
+    }
+
     /// Posts `requests` with one doorbell; the first few may be `written` already. `draft` writes
     /// all of a WQE but its control segment, or fails without touching any chunk but the first.
     #[inline(always)]
@@ -324,12 +335,16 @@ impl<'m> SendQueue<'m> {
         &self,
         requests: &mut [Send<'_, 'm>],
         written: usize,
+        may_push: bool,
         mut draft: impl FnMut(Wqe<'m>, &Send<'_, 'm>) -> Result<Draft, Error>,
     ) -> Result<(), PostError> {
         let first = self.at.head.get();
         let outstanding = first.wrapping_sub(self.at.tail.get());
         let room = self.at.limit.get().saturating_sub(outstanding) as usize;
-        let (alone, mut index) = (requests.len() == 1, first.wrapping_add(written as u32));
+        let (alone, mut index) = (
+            may_push && requests.len() == 1,
+            first.wrapping_add(written as u32),
+        );
         let mut outcome = if room < requests.len() {
             Err(self.why_no_room())
         } else {
@@ -361,11 +376,13 @@ impl<'m> SendQueue<'m> {
             };
             slot.note(request.id, signalled);
             // BlueFlame pays only when the card then has nothing at all to fetch.
-            let whole = matches!(request.payload, Payload::Inline([_, ..]))
-                || draft.opcode == opcode::READ
-                || copies_buffer(request, self.rules);
+            let pushes = alone
+                && self.doorbells.fits_blueflame(draft.end)
+                && (matches!(request.payload, Payload::Inline([_, ..]))
+                    || draft.opcode == opcode::READ
+                    || copies_buffer(request, self.rules));
             slot.hold_from(&mut request.payload);
-            if alone && whole && self.doorbells.fits_blueflame(draft.end) {
+            if pushes {
                 self.hand_over::<true>(place, draft, signalled, fence);
                 self.doorbells.push_blueflame(wqe, draft.end);
                 self.at.head.set(first.wrapping_add(1));

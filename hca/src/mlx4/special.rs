@@ -58,7 +58,7 @@ pub fn post<'m>(
         identity: &mut qp.identity,
         rules: qp.sends.rules,
     };
-    qp.sends.post(requests, 0, |wqe, request| {
+    qp.sends.post_any(requests, 0, &mut |wqe, request| {
         let Operation::Datagram {
             ah,
             qpn,

@@ -2,6 +2,7 @@
 //! that the card requires.
 
 use embassy_futures::select::{Either, select};
+use ironband_macros::outline;
 use zerocopy::transmute;
 
 use super::command::{CHANNELS, Channel, Command, Refused};
@@ -49,6 +50,7 @@ pub struct Running {
     events: u64,
 }
 
+#[outline]
 pub async fn start<'m>(
     channel: Channel<'_, 'm>,
     function: &Function<'m>,
@@ -137,6 +139,7 @@ pub async fn start<'m>(
 }
 
 /// For a card that holds no object and has no command in flight.
+#[outline]
 pub async fn stop(channel: Channel<'_, '_>, running: &Running) -> Result<(), Refused> {
     let eq = running.plan.numbers.eq;
     channel.run(Command::new(Opcode::ConfSpecialQp, 0)).await?;
@@ -231,6 +234,7 @@ fn find_doorbells(channel: Channel<'_, '_>, caps: &DeviceCaps) -> Result<(), Fau
 }
 
 /// Gives the largest MTU of each port that is InfiniBand.
+#[outline]
 async fn find_ports(
     channel: Channel<'_, '_>,
     caps: &DeviceCaps,
@@ -266,6 +270,7 @@ async fn find_ports(
 }
 
 /// Gives the node's GUID.
+#[outline]
 async fn start_ports(
     channel: Channel<'_, '_>,
     mtu_codes: [Option<u8>; PORTS_MAX as usize],
@@ -284,6 +289,7 @@ async fn start_ports(
 }
 
 /// Creates the EQ and has commands end through it. True if its interrupts arrive.
+#[outline]
 async fn start_events(
     channel: Channel<'_, '_>,
     function: &Function<'_>,

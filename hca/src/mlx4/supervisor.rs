@@ -9,6 +9,7 @@ use core::task::Poll;
 
 use embassy_futures::join::join_array;
 use embassy_futures::select::{Either, select, select6};
+use ironband_macros::outline;
 
 use super::command::{CHANNELS, Channel};
 use super::pci::Function;
@@ -33,6 +34,21 @@ impl<'m> Mlx4<'m> {
     /// # Panics
     /// If it has run before: the card may still hold what that run left.
     pub async fn run(&self, task: Task<'_>) {
+        let mut life = pin!(self.live(task));
+        // Most rounds bring the workers nothing.
+        let round = poll_fn(|context| {
+            let due = self.alarm.workers.due();
+            if self.is_supervising.get() && task.now() < due {
+                self.alarm.node.wake_at(due);
+                return Poll::Pending;
+            }
+            life.as_mut().poll(context)
+        });
+        round.await;
+    }
+
+    #[outline]
+    async fn live(&self, task: Task<'_>) {
         assert!(!self.has_run.replace(true), "the driver runs only once");
         match Function::open(self.platform) {
             Ok(function) => self.drive(task, function).await,
@@ -46,6 +62,7 @@ impl<'m> Mlx4<'m> {
         driver.set_state(DeviceState::Stopped);
     }
 
+    #[outline]
     async fn drive(&self, task: Task<'_>, mut function: Function<'m>) {
         let mut memory = FirmwareMemory::default();
         let mut retry = RETRY_MIN;
@@ -80,6 +97,7 @@ impl<'m> Mlx4<'m> {
     }
 
     /// Makes every id stale, and reports the fault if there was one. True if the card was running.
+    #[inline(never)]
     fn lose(&self, outcome: Result<(), Fault>) -> bool {
         let mut driver = self.driver();
         driver.abandon();
@@ -100,6 +118,7 @@ impl<'m> Mlx4<'m> {
     }
 
     /// From a reset to the end of an orderly stop.
+    #[outline]
     async fn session(
         &self,
         function: &Function<'m>,
@@ -151,31 +170,28 @@ impl<'m> Mlx4<'m> {
         driver.emit(Event::DeviceUp);
     }
 
-    /// Runs `work` on the workers' own schedule, so that a round in which they have nothing to do
-    /// costs next to nothing, and drops it at the first fault.
+    /// Runs `work` on the workers' own schedule, and drops it at the first fault.
     async fn supervise(
         &self,
         task: Task<'_>,
         work: impl Future<Output = Result<(), Fault>>,
     ) -> Result<(), Fault> {
         let (workers, mut work) = (self.alarm.workers, pin!(work));
-        workers.poll_again();
-        poll_fn(|context| {
-            if workers.next_round().is_some_and(|due| due <= task.now()) {
-                workers.begin(task.now());
-                if let Some(fault) = self.driver().fault {
-                    return Poll::Ready(Err(fault));
-                }
-                if let Poll::Ready(outcome) = work.as_mut().poll(context) {
-                    return Poll::Ready(outcome);
-                }
+        self.is_supervising.set(true);
+        let round = poll_fn(|context| {
+            workers.begin(task.now());
+            if let Some(fault) = self.driver().fault {
+                return Poll::Ready(Err(fault));
             }
-            if let Some(due) = workers.next_round() {
-                self.alarm.node.wake_at(due);
+            let progress = work.as_mut().poll(context);
+            if progress.is_pending() {
+                self.alarm.node.wake_at(workers.due());
             }
-            Poll::Pending
-        })
-        .await
+            progress
+        });
+        let outcome = round.await;
+        self.is_supervising.set(false);
+        outcome
     }
 
     /// A fatal error raises no event.
@@ -193,6 +209,7 @@ impl<'m> Mlx4<'m> {
         }
     }
 
+    #[outline]
     async fn close_on_request(&self, task: Task<'_>) {
         self.stop_requested(task).await;
         self.driver().close_everything();
@@ -204,6 +221,7 @@ impl<'m> Mlx4<'m> {
         driver.card_holds_nothing() && driver.ports.all_closed() && self.commands.none_in_flight()
     }
 
+    #[outline]
     async fn stop_requested(&self, task: Task<'_>) {
         task.until(|| self.driver().stopping.then_some(())).await;
     }

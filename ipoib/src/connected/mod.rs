@@ -185,12 +185,9 @@ impl<'m> Ipoib<'m> {
             in_flight: 0,
             last_used: self.now,
         };
-        let id = self
-            .connections
-            .table
-            .pool
-            .insert(entry)
-            .expect("a slot always stays free");
+        let Ok(id) = self.connections.table.pool.insert(entry) else {
+            unreachable!("a slot always stays free")
+        };
         self.connections.inbound += usize::from(role.is_inbound());
         self.connections
             .table

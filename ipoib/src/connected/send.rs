@@ -56,7 +56,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post_connected(&mut self) {
         if let Some(id) = self.connections.batch.connection.take() {
             self.post_batch(id);

@@ -115,7 +115,7 @@ impl<'m> Neighbours<'m> {
         })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn get_mut(&mut self, id: NeighbourId) -> Option<&mut Neighbour<'m>> {
         self.table.pool.get_mut(id)
     }
@@ -132,7 +132,18 @@ impl<'m> Neighbours<'m> {
         Some(&mut self.get_mut(id)?.waiting)
     }
 
+    /// The route of a neighbour that we are about to send to, if nothing about it needs a check.
     #[inline(always)]
+    pub(crate) fn use_ready(&mut self, id: NeighbourId, now: Instant) -> Option<&mut Route> {
+        let neighbour = self.table.pool.get_mut_inline(id)?;
+        let is_confirmed = matches!(neighbour.reach, Reach::Confirmed { until } if now < until);
+        if !is_confirmed || matches!(neighbour.lookup, Lookup::Wanting { .. }) {
+            return None;
+        }
+        neighbour.active_until = now + ACTIVE_FOR;
+        neighbour.route.as_mut()
+    }
+
     pub(crate) fn route(&mut self, id: NeighbourId) -> Option<&mut Route> {
         self.get_mut(id)?.route.as_mut()
     }
@@ -141,7 +152,6 @@ impl<'m> Neighbours<'m> {
 impl Ipoib<'_> {
     /// The entry for a neighbour that we are about to send to. It is made or checked as needed.
     /// `may_reply`: what is sent may draw a reply, which would do for a check.
-    #[inline(always)]
     pub(crate) fn use_neighbour(&mut self, ip: IpAddr, may_reply: bool) -> Option<NeighbourId> {
         let (now, neighbours) = (self.now, &self.neighbours);
         let id = match neighbours.latest {
@@ -164,7 +174,6 @@ impl Ipoib<'_> {
         Some(id)
     }
 
-    #[inline(never)]
     fn check_neighbour(&mut self, id: NeighbourId, may_reply: bool) -> Option<()> {
         let table = &mut self.neighbours.table;
         let neighbour = table.pool.get_mut(id)?;
@@ -218,7 +227,6 @@ impl Ipoib<'_> {
         Some(())
     }
 
-    #[inline(never)]
     fn turn_to_neighbour(&mut self, ip: IpAddr) -> Option<NeighbourId> {
         let known = self.neighbours.by_ip.get(&ip).copied();
         self.neighbours.latest = known.or_else(|| self.add_neighbour(ip, false));
@@ -321,7 +329,6 @@ impl Ipoib<'_> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn neighbour_lane(&mut self, id: NeighbourId, is_data: bool) -> Lane {
         let Some((neighbour, carrier)) = self.neighbours.get_mut(id).zip(self.carrier.as_ref())
         else {

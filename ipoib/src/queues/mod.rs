@@ -214,14 +214,14 @@ impl<'m> Queues<'m> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&self, cq: Id<Cq>, into: &mut VecView<Completion<'m>>) {
         // A CQ that fails says so with an event.
         let _ = self.verbs.poll_cq(cq, into);
     }
 
     /// Posts every free receive buffer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn refill(&self) {
         let Some(open) = &self.open else { return };
         self.refill_one(ReceiveQueue::Qp(open.qp), self.datagram_buffers);

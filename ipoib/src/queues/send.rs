@@ -50,17 +50,17 @@ impl<'m> Sender<'m> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn depth(&self) -> usize {
         self.retired.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_room(&self) -> bool {
         self.queued - self.completed < self.depth() as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn expects_completion(&self) -> bool {
         self.signalled > self.completed
     }
@@ -99,7 +99,17 @@ impl<'m> Sender<'m> {
         }
     }
 
-    /// Adds a frame to the batch, which is posted if that fills it. There must be room.
+    #[inline(always)]
+    pub(crate) fn has_batch(&self) -> bool {
+        !self.batch.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_batch_full(&self) -> bool {
+        self.batch.is_full()
+    }
+
+    /// Adds a frame to the batch, which must be posted if that fills it. There must be room.
     #[inline(always)]
     pub(crate) fn push(
         &mut self,
@@ -107,7 +117,7 @@ impl<'m> Sender<'m> {
         route: &mut Route,
         frame: Buffer<'m>,
         flags: SendFlags,
-    ) -> Result<(), PostError> {
+    ) {
         self.queued += 1;
         route.last_send = self.queued;
         let pushed = self.batch.push(Send {
@@ -122,19 +132,11 @@ impl<'m> Sender<'m> {
             flags,
         });
         debug_assert!(pushed.is_ok(), "a full batch is posted at once");
-        if self.batch.is_full() {
-            self.post(open)
-        } else {
-            Ok(())
-        }
     }
 
     /// Posts the batch with one doorbell.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, open: &Open) -> Result<(), PostError> {
-        if self.batch.is_empty() {
-            return Ok(());
-        }
         let must_signal =
             self.retired_count > 0 || self.queued - self.signalled >= self.depth() as u64 / 4;
         let result = match &mut self.batch[..] {

@@ -71,7 +71,7 @@ impl Sum {
     /// What belongs in a checksum field that was zero while it was summed.
     #[inline(always)]
     pub(crate) fn checksum(self) -> [u8; 2] {
-        self.folded().map(|byte| !byte)
+        (!u16::from_ne_bytes(self.folded())).to_ne_bytes()
     }
 
     /// Whether the summed bytes held their own correct checksum.

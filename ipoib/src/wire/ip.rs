@@ -67,12 +67,12 @@ impl Ipv4Header {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(packet: &[u8]) -> Option<&Self> {
         Some(Self::ref_from_prefix(packet).ok()?.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_mut(packet: &mut [u8]) -> Option<&mut Self> {
         Some(Self::mut_from_prefix(packet).ok()?.0)
     }
@@ -90,7 +90,7 @@ impl Ipv4Header {
         self.fragment.get() & MORE_FRAGMENTS != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_fragment(&self) -> bool {
         self.fragment.get() & (MORE_FRAGMENTS | FRAGMENT_OFFSET) != 0
     }
@@ -112,7 +112,7 @@ impl Ipv4Header {
     }
 
     /// Fills in the checksum of a header that has no options.
-    #[inline]
+    #[inline(always)]
     fn seal(&mut self) {
         self.checksum = [0; 2];
         self.checksum = Sum::ipv4_header(zerocopy::transmute!(*self)).checksum();
@@ -171,14 +171,25 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    #[inline(never)]
-    pub(crate) fn parse(packet: &[u8]) -> Option<Self> {
-        Self::parse_inline(packet)
+    /// The usual packet: IPv4, whole, and with no options. For these [`Self::parse`] gives the same.
+    #[inline(always)]
+    pub(crate) fn of_plain_ipv4(packet: &[u8]) -> Option<Self> {
+        let header = Ipv4Header::of(packet)?;
+        let len = header.total_len.get().into();
+        let is_plain = header.version_and_words == Ipv4Header::VERSION_4_NO_OPTIONS
+            && !header.is_fragment()
+            && IPV4_HEADER_LEN <= len
+            && len <= packet.len();
+        is_plain.then_some(Self {
+            is_ipv4: true,
+            is_fragment: false,
+            protocol: header.protocol,
+            header_len: IPV4_HEADER_LEN,
+            len,
+        })
     }
 
-    /// For the two callers that see every packet.
-    #[inline(always)]
-    pub(crate) fn parse_inline(packet: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(packet: &[u8]) -> Option<Self> {
         let layout = match packet.first()? >> 4 {
             4 => Self::parse_ipv4(packet)?,
             6 => Self::parse_ipv6(packet)?,
@@ -187,7 +198,6 @@ impl Layout {
         (layout.header_len <= layout.len && layout.len() <= packet.len()).then_some(layout)
     }
 
-    #[inline(always)]
     fn parse_ipv4(packet: &[u8]) -> Option<Self> {
         let header = Ipv4Header::of(packet)?;
         (header.len() >= IPV4_HEADER_LEN).then(|| Self {
@@ -201,7 +211,6 @@ impl Layout {
 
     /// Looks past a hop-by-hop header and no other, exactly as smoltcp does, so that nothing
     /// reaches a socket unchecked.
-    #[inline(never)]
     fn parse_ipv6(packet: &[u8]) -> Option<Self> {
         let header = Ipv6Header::of(packet)?;
         let (protocol, extension_len) = match (header.next_header, &packet[IPV6_HEADER_LEN..]) {
@@ -248,7 +257,6 @@ impl Layout {
         })
     }
 
-    #[inline(always)]
     pub(crate) fn destination(self, packet: &[u8]) -> Option<IpAddr> {
         Some(match self.is_ipv4 {
             true => Ipv4Header::of(packet)?.destination.into(),
@@ -317,28 +325,33 @@ impl Layout {
     }
 
     /// Fills in the IPv4, TCP, UDP and ICMP checksums.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn seal(self, packet: &mut [u8]) {
+        self.seal_inline(packet);
+    }
+
+    #[inline(always)]
+    pub(crate) fn seal_inline(self, packet: &mut [u8]) {
         self.seal_header(packet);
         if self.has_payload_checksum() {
             self.seal_payload(packet);
         }
     }
 
-    /// Fills in the TCP, UDP or ICMP checksum.
+    #[inline(always)]
     pub(crate) fn seal_payload(self, packet: &mut [u8]) {
-        self.set_payload_checksum(packet, [0; 2]);
-        let payload = &packet[self.payload()];
-        let checksum = match self
-            .pseudo_header(packet, payload.len())
-            .add(payload)
-            .checksum()
-        {
+        let pseudo_header = self.pseudo_header(packet, self.payload().len());
+        let (payload, at) = (&mut packet[self.payload()], self.checksum_at());
+        let Some(field) = payload.get_mut(at..at + 2) else {
+            return;
+        };
+        field.fill(0);
+        let checksum = match pseudo_header.add(payload).checksum() {
             // Zero would mean that there is none.
             [0, 0] if self.protocol == UDP => [0xff, 0xff],
             checksum => checksum,
         };
-        self.set_payload_checksum(packet, checksum);
+        payload[at..at + 2].copy_from_slice(&checksum);
     }
 
     /// Leaves the packet as Linux hands one to the card: the header summed, and the
@@ -347,7 +360,10 @@ impl Layout {
     pub(crate) fn seal_for_offload(self, packet: &mut [u8]) {
         self.seal_header(packet);
         let seed = self.pseudo_header(packet, self.payload().len()).folded();
-        self.set_payload_checksum(packet, seed);
+        let at = self.checksum_at();
+        if let Some(field) = packet[self.payload()].get_mut(at..at + 2) {
+            field.copy_from_slice(&seed);
+        }
     }
 
     #[inline(always)]
@@ -360,14 +376,11 @@ impl Layout {
     }
 
     #[inline(always)]
-    fn set_payload_checksum(self, packet: &mut [u8], checksum: [u8; 2]) {
-        let at = match self.protocol {
+    fn checksum_at(self) -> usize {
+        match self.protocol {
             TCP => TCP_CHECKSUM_AT,
             UDP => UDP_CHECKSUM_AT,
             _ => ICMP_CHECKSUM_AT,
-        };
-        if let Some(field) = packet[self.payload()].get_mut(at..at + 2) {
-            field.copy_from_slice(&checksum);
         }
     }
 }

@@ -70,7 +70,7 @@ impl Key {
     }
 
     pub(crate) fn nearest(typed: &str) -> Option<Self> {
-        nearest(typed, KEYS.into_iter().chain(FOREIGN_NAMES))
+        nearest(typed, KEYS.iter().chain(&FOREIGN_NAMES).copied())
     }
 
     pub(crate) fn name(self) -> &'static str {

@@ -204,7 +204,7 @@ impl Parser {
 }
 
 fn check_encoding(text: &str) -> Result<(), Cause> {
-    if text.contains(REPLACEMENT_CHARACTER) {
+    if text.chars().any(|c| c == REPLACEMENT_CHARACTER) {
         Err(Cause::Encoding)
     } else {
         Ok(())

@@ -35,17 +35,15 @@ pub(crate) fn file_value(raw: &str, free_text: bool) -> Result<Line, Cause> {
     let mut chars = raw.trim_start().chars();
     let mut value = Line::new();
     let Some(closing) = chars.next().and_then(closing_quote) else {
-        let starts_word = |at: usize| {
-            raw[..at]
-                .chars()
-                .next_back()
-                .is_none_or(char::is_whitespace)
-        };
-        let comment = raw
-            .match_indices('#')
-            .find(|&(at, _)| !free_text || starts_word(at));
-        let bare = raw[..comment.map_or(raw.len(), |(at, _)| at)].trim();
-        return bare.try_into().map_err(|_| Cause::LineTooLong);
+        let mut starts_word = true;
+        let (bare, _comment) = raw
+            .split_once(|c: char| {
+                let is_comment = c == '#' && (starts_word || !free_text);
+                starts_word = c.is_whitespace();
+                is_comment
+            })
+            .unwrap_or((raw, ""));
+        return bare.trim().try_into().map_err(|_| Cause::LineTooLong);
     };
     read_quoted(&mut chars, closing, &mut value)?;
     match chars.as_str().trim() {

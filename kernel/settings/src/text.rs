@@ -77,11 +77,14 @@ pub(crate) fn nearest<T>(
     if typed.len() > WORD_BYTES_MAX {
         return None;
     }
-    candidates
-        .map(|(item, word)| (distance(typed.as_bytes(), word.as_bytes()), item, word))
-        .filter(|(edits, _, word)| *edits <= word.len().max(typed.len()) / 2)
-        .min_by_key(|(edits, ..)| *edits)
-        .map(|(_, item, _)| item)
+    let (mut best, mut fewest) = (None, usize::MAX);
+    for (item, word) in candidates {
+        let edits = distance(typed.as_bytes(), word.as_bytes());
+        if edits < fewest && edits <= word.len().max(typed.len()) / 2 {
+            (best, fewest) = (Some(item), edits);
+        }
+    }
+    best
 }
 
 /// Edit distance, ignoring case and counting a swap of neighbours as one edit.

@@ -30,6 +30,7 @@ impl Channel<'_> {
     }
 
     /// A UDP reply too short to hold its number is taken to answer `latest`.
+    #[inline(never)]
     fn try_receive(&self, size: usize, latest: u16) -> Result<Option<Reply>, net::Error> {
         let judge = |data: &[u8], from, sequence| {
             let intact = data.len() == size && Pattern::new(sequence).matches(0, data);
@@ -101,6 +102,7 @@ pub(super) async fn exchange<'m>(
 
 impl Exchange<'_, '_, '_> {
     /// Does what can be done now. Returns when to be called next, or `None` at the end.
+    #[inline(never)]
     fn advance(&mut self, now: Instant) -> Result<Option<Instant>, Error> {
         self.take_replies()?;
         let give_up_at = self.give_up(now);
@@ -117,6 +119,7 @@ impl Exchange<'_, '_, '_> {
         self.run.next_sequence().wrapping_sub(1)
     }
 
+    #[inline(never)]
     fn take_replies(&mut self) -> Result<(), Error> {
         while let Some(reply) = self.channel.try_receive(self.size, self.latest())? {
             let age = usize::from(self.latest().wrapping_sub(reply.sequence));
@@ -159,9 +162,7 @@ impl Exchange<'_, '_, '_> {
     fn send(&mut self, now: Instant) -> Result<Instant, Error> {
         let (sent_at, timeout) = (self.run.clock(), self.run.timeout());
         if self.channel.try_send(self.run.next_sequence(), self.size)? {
-            self.window
-                .push_back(Some(sent_at))
-                .expect("may_send saw room");
+            _ = self.window.push_back(Some(sent_at)); // `may_send` saw room.
             self.run.on_sent();
             self.unsent -= 1;
             self.blocked_since = None;

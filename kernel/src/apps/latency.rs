@@ -60,7 +60,7 @@ impl Latency {
             min: self.min.into(),
             mean: mean as u64,
             max: self.max.into(),
-            deviation: (spread / count).isqrt() as u64,
+            deviation: square_root((spread / count) as u64),
             p50: self.percentile(50).into(),
             p99: self.percentile(99).into(),
         })
@@ -76,10 +76,22 @@ impl Latency {
         });
         match bucket {
             _ if rank == 1 => self.min,
-            Some(bucket) if rank < self.count => middle(bucket as u32).clamp(self.min, self.max),
+            Some(bucket) if rank < self.count => middle(bucket as u32).max(self.min).min(self.max),
             _ => self.max,
         }
     }
+}
+
+/// Rounded down. `u64::isqrt` gives the same with over a KiB of code and tables.
+fn square_root(square: u64) -> u64 {
+    let bits = (0..u32::BITS).rev().map(|bit| 1 << bit);
+    bits.fold(0, |root, bit| {
+        if (root | bit) * (root | bit) <= square {
+            root | bit
+        } else {
+            root
+        }
+    })
 }
 
 fn middle(bucket: u32) -> u32 {

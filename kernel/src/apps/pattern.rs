@@ -25,19 +25,27 @@ impl Pattern {
         data.first_chunk().copied().map(u16::from_le_bytes)
     }
 
-    /// The words from the one that holds byte `offset`.
-    fn words(self, offset: u64) -> impl Iterator<Item = [u8; WORD_BYTES]> {
-        let start = (offset / WORD_BYTES as u64)
+    /// The word that holds byte `offset`.
+    #[inline(always)]
+    fn word(self, offset: u64) -> u64 {
+        (offset / WORD_BYTES as u64)
             .wrapping_mul(STRIDE)
-            .wrapping_add(self.first);
-        core::iter::successors(Some(start), |word| Some(word.wrapping_add(STRIDE)))
-            .map(u64::to_le_bytes)
+            .wrapping_add(self.first)
+    }
+
+    /// The words from that one on.
+    #[inline(always)]
+    fn words(self, offset: u64) -> impl FnMut() -> [u8; WORD_BYTES] {
+        let mut next = self.word(offset);
+        move || {
+            let word = next;
+            next = word.wrapping_add(STRIDE);
+            word.to_le_bytes()
+        }
     }
 
     fn bytes(self, offset: u64) -> impl Iterator<Item = u8> {
-        self.words(offset)
-            .flatten()
-            .skip(offset as usize % WORD_BYTES)
+        (offset..).map(move |at| self.word(at).to_le_bytes()[at as usize % WORD_BYTES])
     }
 
     /// Writes the part that starts at `offset`.
@@ -49,10 +57,7 @@ impl Pattern {
         head.iter_mut()
             .zip(self.bytes(offset))
             .for_each(|(place, byte)| *place = byte);
-        words
-            .iter_mut()
-            .zip(self.words(words_at))
-            .for_each(|(place, word)| *place = word);
+        words.fill_with(self.words(words_at));
         tail.iter_mut()
             .zip(self.bytes(tail_at))
             .for_each(|(place, byte)| *place = byte);
@@ -64,13 +69,11 @@ impl Pattern {
         let (head, rest) = data.split_at(unaligned(offset, data.len()));
         let (words, tail) = rest.as_chunks();
         let (words_at, tail_at) = (offset + head.len() as u64, end - tail.len() as u64);
+        let mut word = self.words(words_at);
         head.iter()
             .zip(self.bytes(offset))
             .all(|(found, byte)| *found == byte)
-            && words
-                .iter()
-                .zip(self.words(words_at))
-                .all(|(found, word)| *found == word)
+            && words.iter().all(|found| *found == word())
             && tail
                 .iter()
                 .zip(self.bytes(tail_at))

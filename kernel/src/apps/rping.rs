@@ -12,6 +12,7 @@ use embassy_futures::select::{Either, select};
 use ironband_hca::ib::Rkey;
 use ironband_hca::verbs::{Access, RegionKey, Remote};
 use ironband_hca::{Buffer, Duration};
+use ironband_macros::outline;
 use ironband_settings::Escaped;
 use ironband_settings::command::{Role, Rping};
 
@@ -59,6 +60,7 @@ struct Serve<'m> {
 }
 
 /// Runs a client to its end, or starts the server.
+#[outline]
 pub(crate) async fn command(node: Node<'_>, rping: &Rping) -> Result<(), Error> {
     match rping.role {
         Role::Client(address) => ping(node, SocketAddr::new(address, rping.port), rping).await,
@@ -81,6 +83,13 @@ pub(crate) async fn command(node: Node<'_>, rping: &Rping) -> Result<(), Error> 
 
 /// The server's task. It serves one client at a time, on the port that was named last.
 pub(crate) async fn server(node: Node<'_>) {
+    // Most nodes never get past this, and it costs their rounds next to nothing.
+    node.task().until(|| node.rping().port.get()).await;
+    serve_ports(node).await;
+}
+
+#[outline]
+async fn serve_ports(node: Node<'_>) {
     let opened = || node.task().until(|| node.rping().next.take());
     let mut serve = opened().await;
     loop {
@@ -91,6 +100,7 @@ pub(crate) async fn server(node: Node<'_>) {
     }
 }
 
+#[outline]
 async fn serve_all<'m>(node: Node<'m>, serve: &Serve<'m>) {
     while let Ok(request) = serve.listener.next().await {
         let mut rounds = 0;
@@ -103,6 +113,7 @@ async fn serve_all<'m>(node: Node<'m>, serve: &Serve<'m>) {
     }
 }
 
+#[outline]
 async fn pong<'m>(
     node: Node<'m>,
     serve: &Serve<'m>,
@@ -116,6 +127,7 @@ async fn pong<'m>(
     }
 }
 
+#[outline]
 async fn answer_round<'m>(
     node: Node<'m>,
     serve: &Serve<'m>,
@@ -145,6 +157,7 @@ async fn answer_round<'m>(
 }
 
 /// Sends need this as much as receives do: a peer with no receive posted is retried for ever.
+#[outline]
 async fn in_time(
     node: Node<'_>,
     round: impl Future<Output = Result<(), Error>>,
@@ -153,6 +166,7 @@ async fn in_time(
     outcome.map_err(crate::Error::from)?
 }
 
+#[outline]
 async fn ping(node: Node<'_>, server: SocketAddr, rping: &Rping) -> Result<(), Error> {
     let client = node.client()?;
     let outcome = ping_rounds(node, &client, server, rping).await;
@@ -160,6 +174,7 @@ async fn ping(node: Node<'_>, server: SocketAddr, rping: &Rping) -> Result<(), E
     outcome
 }
 
+#[outline]
 async fn ping_rounds<'m>(
     node: Node<'m>,
     client: &Client<'m>,
@@ -219,6 +234,7 @@ fn advert<'m>(client: &Client<'m>, key: RegionKey) -> Result<Buffer<'m>, Error> 
 }
 
 /// The server's messages have the same size, and mean only "go on".
+#[outline]
 async fn next_advert(connection: &Connection<'_>) -> Result<(Remote, u32), Error> {
     let buffer = connection.receive().await?.buffer;
     let bytes = <[u8; ADVERT_LEN]>::try_from(&*buffer).or(Err(Error::NotRping(buffer.len())))?;
@@ -233,16 +249,17 @@ async fn next_advert(connection: &Connection<'_>) -> Result<(Remote, u32), Error
 
 /// The round's number, then letters that shift from round to round, then a zero.
 fn fill(text: &mut [u8], round: u32) {
+    const LETTERS: usize = (b'z' - b'A') as usize + 1;
     let mut prefix = heapless::String::<24>::new();
     // The longest prefix has 22 bytes.
     let _ = write!(prefix, "rdma-ping-{round}: ");
-    let alphabet = b'A'..=b'z';
-    let letters = alphabet
-        .clone()
-        .cycle()
-        .skip(round as usize % alphabet.len());
-    for (slot, byte) in text.iter_mut().zip(prefix.bytes().chain(letters)) {
-        *slot = byte;
+    let letter = |at: usize| b'A' + ((round as usize % LETTERS + at) % LETTERS) as u8;
+    for (at, slot) in text.iter_mut().enumerate() {
+        *slot = prefix
+            .as_bytes()
+            .get(at)
+            .copied()
+            .unwrap_or_else(|| letter(at - prefix.len()));
     }
     if let Some(last) = text.last_mut() {
         *last = 0;

@@ -1,6 +1,7 @@
 //! The TCP side of `echo`, and `stream`.
 
 use ironband_hca::{Duration, Task};
+use ironband_macros::outline;
 use ironband_settings::command::{RESULT, Stream};
 
 use super::Error;
@@ -47,6 +48,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
     }
 
     /// True if a byte moved.
+    #[inline(never)]
     fn advance(&mut self) -> Result<bool, Error> {
         let Self {
             stream,
@@ -60,7 +62,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
         };
         let before = (unwritten.start, unread.start);
         if !unwritten.is_empty() {
-            let written = stream.try_write_with(|buffer| {
+            let written = stream.try_write_with(&mut |buffer| {
                 let bytes = part(unwritten, buffer.len());
                 pattern.fill(unwritten.start, &mut buffer[..bytes]);
                 bytes
@@ -68,7 +70,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
             unwritten.start += written.unwrap_or(0) as u64;
         }
         if !unread.is_empty() {
-            let read = stream.try_read_with(|data| {
+            let read = stream.try_read_with(&mut |data| {
                 let bytes = part(unread, data.len());
                 *intact &= pattern.matches(unread.start, &data[..bytes]);
                 bytes
@@ -83,6 +85,7 @@ impl<'a, 'm> Transfer<'a, 'm> {
 }
 
 /// Sends the messages of one size, each after the echo of the one before.
+#[outline]
 pub(super) async fn exchange<'m>(
     run: &mut Run<'_, 'm>,
     stream: &TcpStream<'m>,
@@ -107,6 +110,7 @@ pub(super) async fn exchange<'m>(
 }
 
 /// Times a stream from its first byte until the peer has acknowledged the last.
+#[outline]
 pub(crate) async fn run(node: Node<'_>, request: &Stream) -> Result<(), Error> {
     let (task, Stream { peer, bytes, .. }) = (node.task(), *request);
     let stream = Sockets::for_console(node)?.tcp_connect(peer).await?;
@@ -114,13 +118,13 @@ pub(crate) async fn run(node: Node<'_>, request: &Stream) -> Result<(), Error> {
     let mut left = bytes;
     while left > 0 {
         // Nobody reads it, so it needs no pattern.
-        let fill = |buffer: &mut [u8]| {
+        let mut fill = |buffer: &mut [u8]| {
             let part = left.min(buffer.len() as u64) as usize;
             buffer[..part].fill(FILLER);
             part
         };
         let written = task.until_by(task.now() + STALL_MAX, || {
-            stream.try_write_with(fill).transpose()
+            stream.try_write_with(&mut fill).transpose()
         });
         left -= written
             .await

@@ -57,9 +57,7 @@ pub(super) fn sizes(probe: &Probe, mtus: [usize; 2]) -> SizeList {
     for packet in edges.flat_map(|edge| edge - 1..=edge + 1) {
         let size = packet.min(largest_packet).saturating_sub(overhead) as u32;
         if let Err(place) = sizes.binary_search(&size) {
-            sizes
-                .insert(place, size)
-                .expect("seven edges give at most 21 sizes");
+            _ = sizes.insert(place, size); // Seven edges give at most 21 sizes.
         }
     }
     sizes

@@ -4,6 +4,7 @@ use ironband_cm::{
     Agent, AgentSpec, Exchange, ExchangeStatus, MadAddress, Management, Retry, SaTable,
 };
 use ironband_hca::Handle;
+use ironband_macros::outline;
 
 use super::{Client, Error, Owned};
 
@@ -53,6 +54,7 @@ impl<'m> Client<'m> {
 
     /// The subnet administrator's records of `attribute` that equal `template` in the components
     /// that `mask` names. They are kept in `storage`, after 56 bytes of headers.
+    #[outline]
     pub async fn query_table<'a>(
         &self,
         attribute: u16,
@@ -75,6 +77,7 @@ impl MadAgent<'_> {
     ///
     /// # Errors
     /// [`Error::TimedOut`] after the last retry, or a response longer than `response`.
+    #[outline]
     pub async fn request(
         &self,
         to: &MadAddress,
@@ -90,6 +93,7 @@ impl MadAgent<'_> {
     }
 
     /// Sends a message that has no response, such as a response.
+    #[outline]
     pub async fn send(&self, to: &MadAddress, message: &[u8]) -> Result<(), Error> {
         let exchange = self
             .0
@@ -100,6 +104,7 @@ impl MadAgent<'_> {
 
     /// Copies the next request to `into`, and returns its length and its sender. Dropping the
     /// future loses none.
+    #[outline]
     pub async fn receive(&self, into: &mut [u8]) -> Result<(usize, MadAddress), Error> {
         self.0
             .scope
@@ -107,6 +112,7 @@ impl MadAgent<'_> {
             .await
     }
 
+    #[outline]
     async fn finish(
         &self,
         exchange: Handle<Exchange>,

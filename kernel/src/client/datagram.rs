@@ -6,6 +6,7 @@ use ironband_cm::{ConnectionStatus, Listen, Management, Offer, RDMA_UDP_QKEY, Se
 use ironband_hca::ib::{AddressVector, GRH_LEN, Pkey, Qkey, Qpn, Rate};
 use ironband_hca::verbs::{Access, Done, Operation, QpKind, QpState, Transition};
 use ironband_hca::{Buffer, Id, verbs};
+use ironband_macros::outline;
 
 use super::queues::Queues;
 use super::{Client, Error, Failed, Options, Owned};
@@ -46,6 +47,7 @@ impl<'m> Client<'m> {
     ///
     /// # Errors
     /// [`Error::NotReady`], a full pool, or options beyond the card's limits.
+    #[outline]
     pub async fn datagram_endpoint(
         &self,
         options: &Options,
@@ -54,6 +56,7 @@ impl<'m> Client<'m> {
     }
 
     /// Like [`Self::datagram_endpoint`], with another Q_Key.
+    #[outline]
     pub async fn datagram_endpoint_with(
         &self,
         qkey: Qkey,
@@ -98,6 +101,7 @@ impl<'m> Client<'m> {
     ///
     /// # Errors
     /// [`Error::Unreachable`], [`Error::LookupRefused`] or [`Error::TimedOut`], among others.
+    #[outline]
     pub async fn look_up(
         &self,
         service: SocketAddr,
@@ -171,6 +175,7 @@ impl<'m> DatagramEndpoint<'m> {
     }
 
     /// The next datagram. Dropping the future loses none.
+    #[outline]
     pub async fn receive(&self) -> Result<Datagram<'m>, Failed<'m>> {
         let (done, buffer) = self.queues.receive().await?;
         let Done::Datagram { source, .. } = done else {
@@ -199,6 +204,7 @@ impl<'m> DatagramEndpoint<'m> {
 
     /// Sends one datagram, and gives the buffer back once it has left. A send that fails does not
     /// affect the next.
+    #[outline]
     pub async fn send_to(
         &self,
         buffer: Buffer<'m>,
@@ -233,6 +239,7 @@ impl<'m> DatagramEndpoint<'m> {
     }
 
     /// A failed send stops the send queue.
+    #[outline]
     async fn mend(&self) -> Result<(), Error> {
         self.queues.with(|_| ())?;
         let verbs = self.queues.scope.stack.verbs;
@@ -247,6 +254,7 @@ impl<'m> DatagramEndpoint<'m> {
     }
 
     /// Waits until the card holds nothing of this endpoint.
+    #[outline]
     pub async fn close(self) {
         drop(self.published);
         self.queues.close().await;

@@ -29,6 +29,8 @@ pub use region::Region;
 use table::ClientSlot;
 pub(crate) use table::Table;
 
+use ironband_macros::outline;
+
 use crate::Node;
 use crate::stack::Stack;
 
@@ -84,6 +86,7 @@ struct Scope<'m> {
 }
 
 impl<'m> Scope<'m> {
+    #[inline(never)]
     fn table(self) -> RefMut<'m, Table<'m>> {
         self.stack.clients.borrow_mut()
     }
@@ -99,6 +102,7 @@ impl<'m> Scope<'m> {
     }
 
     /// Asks `status` once a round, until it has a result or fails.
+    #[outline]
     async fn until<T>(
         self,
         mut status: impl FnMut(&mut Management<'m>) -> Result<Option<T>, Error>,
@@ -198,6 +202,7 @@ impl<'m> Client<'m> {
 
     /// Closes everything, and waits until the card holds none of it. It waits for no peer: the
     /// node sees disconnects and timewait through by itself.
+    #[outline]
     pub async fn close(self) {
         let (scope, id) = (self.scope, self.id);
         drop(self);

@@ -14,6 +14,7 @@ use ironband_hca::verbs::{
     QpState, ReceiveQueue, Send, SendFlags, Status, Verbs,
 };
 use ironband_hca::{Buffer, BufferQueue, Id, verbs};
+use ironband_macros::outline;
 
 use super::table::{Endpoint, Opened, Side, tag};
 use super::{Client, Error, Failed, Options, Scope};
@@ -95,6 +96,7 @@ impl<'m> Queues<'m> {
     }
 
     /// For a QP whose transitions to that state have been queued.
+    #[outline]
     pub(super) async fn until_ready_to_send(&self) -> Result<(), Error> {
         let ready = || match (self.ended(), self.verbs.qp_state(self.qp)) {
             (Some(error), _) => Some(Err(error)),
@@ -138,6 +140,7 @@ impl<'m> Queues<'m> {
     }
 
     /// Tries `attempt` once a round, until it has a result or fails.
+    #[outline]
     async fn next<T>(
         &self,
         mut attempt: impl FnMut() -> Result<Option<T>, Error>,
@@ -222,6 +225,7 @@ impl<'m> Queues<'m> {
     }
 
     /// Waits for other futures' requests, and for one that a dropped future left.
+    #[outline]
     pub(super) async fn turn(&self) -> Result<Turn<'_, 'm>, Error> {
         // A newcomer lets those that are waiting go first. Every future is polled in each round, so
         // the turn goes round in the order of the polls.
@@ -249,6 +253,7 @@ impl<'m> Queues<'m> {
         Ok(turn)
     }
 
+    #[outline]
     pub(super) async fn run(
         &self,
         operation: Operation,
@@ -264,6 +269,7 @@ impl<'m> Queues<'m> {
     }
 
     /// Completions that a [`WorkQueue`] left unread go by, and their buffers to their pools.
+    #[outline]
     async fn awaited(&self) -> Result<Completion<'m>, Error> {
         loop {
             let completion = self.next(|| self.poll_or_arm(Side::Send)).await?;
@@ -327,6 +333,7 @@ impl<'m> Queues<'m> {
     }
 
     /// Waits until the card holds nothing of the endpoint.
+    #[outline]
     pub(super) async fn close(self) {
         let (scope, id) = (self.scope, self.id);
         drop(self);
@@ -345,6 +352,7 @@ impl Drop for Queues<'_> {
 }
 
 impl<'m> Turn<'_, 'm> {
+    #[outline]
     pub(super) async fn run(
         self,
         operation: Operation,
@@ -452,6 +460,7 @@ impl<'a, 'm> WorkQueue<'a, 'm> {
     }
 
     /// Like [`Self::poll_sends`], and waits while `into` is empty.
+    #[outline]
     pub async fn wait_sends(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         self.wait(Side::Send, into).await
     }
@@ -460,10 +469,12 @@ impl<'a, 'm> WorkQueue<'a, 'm> {
     ///
     /// # Errors
     /// Why the connection ended, once every posted buffer has come back.
+    #[outline]
     pub async fn wait_receives(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         self.wait(Side::Receive, into).await
     }
 
+    #[outline]
     async fn wait(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         let attempt = || {
             self.0.poll_or_arm_into(side, into)?;

@@ -6,6 +6,7 @@ use ironband_cm::{IpHeader, Management, Path, PathQuery, PathStatus};
 use ironband_hca::Duration;
 use ironband_hca::ib::Gid;
 use ironband_ipoib::{Link, Resolution};
+use ironband_macros::outline;
 
 use super::{Client, Error, Scope};
 
@@ -20,6 +21,7 @@ impl Scope<'_> {
         self.stack.ipoib.borrow().link().ok_or(Error::NotReady)
     }
 
+    #[outline]
     pub(super) async fn resolve(self, address: IpAddr) -> Result<Path, Error> {
         self.source_for(address)?;
         self.task.poll_again();
@@ -75,6 +77,7 @@ impl Client<'_> {
     ///
     /// # Errors
     /// [`Error::NotReady`] or [`Error::Unreachable`].
+    #[outline]
     pub async fn path_to(&self, address: IpAddr) -> Result<Path, Error> {
         self.scope.resolve(address).await
     }
@@ -83,6 +86,7 @@ impl Client<'_> {
     ///
     /// # Errors
     /// [`Error::NotReady`] or [`Error::SubnetAdministrator`].
+    #[outline]
     pub async fn path_to_gid(&self, dgid: Gid) -> Result<Path, Error> {
         let Link { port, pkey, .. } = self.scope.link()?;
         let query = PathQuery { port, dgid, pkey };

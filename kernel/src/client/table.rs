@@ -102,13 +102,9 @@ impl<'m> Table<'m> {
     }
 
     pub(crate) fn census(&self, each: &mut dyn FnMut(Usage)) {
-        [
-            self.clients.usage(),
-            self.endpoints.usage(),
-            self.regions.usage(),
-        ]
-        .into_iter()
-        .for_each(each);
+        each(self.clients.usage());
+        each(self.endpoints.usage());
+        each(self.regions.usage());
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -286,6 +282,7 @@ impl<'m> Table<'m> {
         }
     }
 
+    #[inline(never)]
     pub(super) fn open_endpoint(
         &mut self,
         client: Id<ClientSlot>,

@@ -84,10 +84,8 @@ impl Editor {
             Key::EraseToStart => self.replace(0, cursor, "", out),
             Key::EraseToEnd => self.replace(cursor, end, "", out),
             Key::EraseWord => {
-                let word = self.line[..cursor]
-                    .trim_end()
-                    .rfind(' ')
-                    .map_or(0, |space| space + 1);
+                let typed = self.line.get(..cursor).unwrap_or_default().trim_end();
+                let word = typed.trim_end_matches(|c| c != ' ').len();
                 self.replace(word, cursor, "", out)
             }
             Key::Left => self.go_to(cursor.saturating_sub(1), out),
@@ -155,7 +153,7 @@ impl Editor {
             return out.write_char(BELL);
         };
         let end = self.line.len();
-        self.replace(end, end, &name[end..], out)?;
+        self.replace(end, end, name.get(end..).unwrap_or_default(), out)?;
         self.insert(b' ', out)
     }
 
@@ -184,17 +182,19 @@ impl Editor {
         out: &mut dyn Write,
     ) -> fmt::Result {
         let mut line = Line::new();
-        let parts = [&self.line[..start], text, &self.line[end..]];
+        // The line is ASCII, so every column is a boundary.
+        let [before, after] =
+            [self.line.get(..start), self.line.get(end..)].map(Option::unwrap_or_default);
+        let parts = [before, text, after];
         if parts.iter().any(|part| line.push_str(part).is_err()) {
             self.spoilt = Some(Spoilt::TooLong);
             return out.write_char(BELL);
         }
-        self.go_to(start, out)?;
+        move_cursor(self.cursor, start, out)?;
         let shorter = line.len() < self.line.len();
         write!(
             out,
-            "{}{}",
-            &line[start..],
+            "{text}{after}{}",
             if shorter { ERASE_TO_END } else { "" }
         )?;
         if line.is_empty() {

@@ -13,9 +13,13 @@ mod watcher;
 
 use core::cell::{Cell, RefCell};
 use core::fmt::{self, Write};
-use core::future::pending;
+use core::future::{pending, poll_fn};
+use core::pin::pin;
+use core::task::Poll;
 
 use embassy_futures::join::join;
+use ironband_hca::Instant;
+use ironband_macros::outline;
 use ironband_settings::command::{self, FAILED, LINE_BYTES_MAX, OK};
 
 use crate::{Ending, Node};
@@ -33,7 +37,25 @@ pub(crate) async fn run(node: Node<'_>) {
         node,
         editor: RefCell::default(),
         at_prompt: Cell::new(false),
+        awaits_key: Cell::new(false),
+        up_at: Cell::new(None),
     };
+    let keyboard = Keyboard::new(node);
+    let mut tasks = pin!(attend(&screen, &keyboard));
+    // Most rounds are for a packet, and bring the console nothing.
+    let round = poll_fn(|context| {
+        if screen.is_idle() && !keyboard.is_touched() {
+            return Poll::Pending;
+        }
+        screen.awaits_key.set(false);
+        tasks.as_mut().poll(context)
+    });
+    round.await;
+}
+
+#[outline]
+async fn attend<'m>(screen: &Screen<'m>, keyboard: &Keyboard<'m>) {
+    let node = screen.node;
     writeln!(
         node,
         "Ironband {}; `help` lists the commands",
@@ -42,11 +64,11 @@ pub(crate) async fn run(node: Node<'_>) {
     reports::settings_errors(node);
     let mut console = Console {
         node,
-        screen: &screen,
-        keyboard: Keyboard::new(node),
+        screen,
+        keyboard,
         ending: None,
     };
-    join(watcher::run(&screen), console.run()).await;
+    join(watcher::run(screen), console.run()).await;
 }
 
 /// The console's output, shared by the commands and the messages that come between them.
@@ -54,9 +76,21 @@ struct Screen<'m> {
     node: Node<'m>,
     editor: RefCell<Editor>,
     at_prompt: Cell<bool>,
+    /// Nothing but input can give the prompt something to do.
+    awaits_key: Cell<bool>,
+    /// IPoIB's generation, if the last news was that the node is up. Any loss changes it.
+    up_at: Cell<Option<u32>>,
 }
 
 impl Screen<'_> {
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        match (self.awaits_key.get(), self.up_at.get(), self.node.stack()) {
+            (true, Some(generation), Ok(stack)) => stack.ipoib.borrow().generation() == generation,
+            _ => false,
+        }
+    }
+
     fn edit<T: Default>(
         &self,
         action: impl FnOnce(&mut Editor, &mut dyn Write) -> Result<T, fmt::Error>,
@@ -100,7 +134,7 @@ impl Screen<'_> {
 struct Console<'a, 'm> {
     node: Node<'m>,
     screen: &'a Screen<'m>,
-    keyboard: Keyboard<'m>,
+    keyboard: &'a Keyboard<'m>,
     /// Set by `shutdown` and `reboot`, and acted on once their outcome has been printed.
     ending: Option<Ending>,
 }
@@ -113,6 +147,7 @@ enum Input {
 }
 
 impl Console<'_, '_> {
+    #[outline]
     async fn run(&mut self) {
         let mut script = Script::new(self.node);
         let ending = loop {
@@ -139,14 +174,18 @@ impl Console<'_, '_> {
         pending().await
     }
 
-    async fn input(&mut self, script: Option<&Script<'_>>) -> Input {
+    #[outline]
+    async fn input(&self, script: Option<&Script<'_>>) -> Input {
         let (task, screen) = (self.node.task(), self.screen);
         let ready = || {
             if script.is_some_and(Script::is_due) {
                 return Some(Input::ScriptDue);
             }
             for _ in 0..INPUT_BUDGET {
-                let byte = self.keyboard.next()?;
+                let Some(byte) = self.keyboard.next() else {
+                    screen.awaits_key.set(script.is_none());
+                    return None;
+                };
                 if let Some(entered) = screen.edit(|editor, out| editor.feed(byte, out)) {
                     return Some(Input::Typed(entered));
                 }
@@ -154,17 +193,14 @@ impl Console<'_, '_> {
             task.poll_again();
             None
         };
-        match script {
-            Some(script) => task
-                .until_by(script.deadline, ready)
-                .await
-                .unwrap_or(Input::ScriptDue),
-            None => task.until(ready).await,
-        }
+        let deadline = script.map_or(Instant::NEVER, |script| script.deadline);
+        let input = task.until_by(deadline, ready).await;
+        input.unwrap_or(Input::ScriptDue)
     }
 
     /// A typed line is one command to a program that drives the console: it stops at the first
     /// failure, and has one outcome.
+    #[outline]
     async fn obey(&mut self, entered: Entered) {
         let outcome = match entered {
             Entered::Line(line) if command::split(&line).next().is_none() => return,
@@ -178,6 +214,7 @@ impl Console<'_, '_> {
         self.print_outcome(&outcome);
     }
 
+    #[outline]
     async fn execute_all(&mut self, line: &str) -> Result<(), Reason> {
         for text in command::split(line) {
             if self.ending.is_none() {

@@ -3,6 +3,7 @@
 use core::fmt::{self, Display, Formatter, Write};
 
 use ironband_hca::{Duration, Instant};
+use ironband_macros::outline;
 use ironband_settings::Then;
 use ironband_settings::command::{self, VERDICT};
 
@@ -41,6 +42,7 @@ impl<'m> Script<'m> {
         diagnosis.is_up() || diagnosis.is_final()
     }
 
+    #[outline]
     pub(super) async fn run(self, console: &mut Console<'_, '_>) {
         let diagnosis = Diagnosis::of(self.node);
         let verdict = match diagnosis.missing() {
@@ -61,6 +63,7 @@ impl<'m> Script<'m> {
     }
 
     /// Goes on after a failure, since whoever reads the log cannot try the rest by hand.
+    #[outline]
     async fn run_commands(&self, console: &mut Console<'_, '_>) -> Verdict<'m> {
         let mut verdict = Verdict::default();
         for text in command::split(self.commands) {

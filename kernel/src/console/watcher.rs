@@ -1,7 +1,8 @@
 //! Prints the card's banner, and a line whenever the node's state changes.
 
-use ironband_hca::Duration;
 use ironband_hca::verbs::DeviceState;
+use ironband_hca::{Duration, Instant};
+use ironband_macros::outline;
 
 use super::Screen;
 use super::diagnosis::Diagnosis;
@@ -10,6 +11,7 @@ use super::reports;
 /// Bring-up passes through "no link" and "no subnet manager". They are news only if they last.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
+#[outline]
 pub(super) async fn run(screen: &Screen<'_>) {
     let node = screen.node;
     let Ok(stack) = node.stack() else {
@@ -34,11 +36,12 @@ pub(super) async fn run(screen: &Screen<'_>) {
             screen.announce(format_args!("status: {current}"));
             reported = current;
         }
+        let is_told = current == reported;
+        screen
+            .up_at
+            .set((is_told && current.is_up()).then_some(seen.1));
         let changed = || (version() != seen).then_some(());
-        if current == reported {
-            node.task().until(changed).await;
-        } else {
-            node.task().until_by(due, changed).await.unwrap_or(());
-        }
+        let due = if is_told { Instant::NEVER } else { due };
+        node.task().until_by(due, changed).await.unwrap_or(());
     }
 }

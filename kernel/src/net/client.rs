@@ -2,6 +2,8 @@
 
 use core::net::{IpAddr, SocketAddr};
 
+use ironband_macros::outline;
+
 use super::{Error, Sockets, TcpListener, TcpStream, UdpSocket};
 use crate::{Client, Node};
 
@@ -45,6 +47,7 @@ impl<'m> Client<'m> {
     /// # Errors
     /// [`Error::NoAddress`] before the node is up, [`Error::InvalidAddress`], [`Error::Full`],
     /// [`Error::Refused`] or [`Error::TimedOut`].
+    #[outline]
     pub async fn tcp_connect(&self, peer: SocketAddr) -> Result<TcpStream<'m>, Error> {
         self.sockets()?.tcp_connect(peer).await
     }

@@ -1,21 +1,7 @@
 //! What the IP layer counts.
 
-macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)+) => {
-        #[derive(Default)]
-        pub(super) struct Counters {
-            $($(#[$doc])* pub(super) $name: u64,)+
-        }
-
-        impl Counters {
-            pub(super) fn list(&self, each: &mut dyn FnMut(&'static str, u64)) {
-                $(each(concat!("net.", stringify!($name)), self.$name);)+
-            }
-        }
-    };
-}
-
-counters! {
+ironband_hca::counters! {
+    "net.":
     icmp_echo_requests,
     udp_echoed,
     udp_discarded,

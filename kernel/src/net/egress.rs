@@ -65,7 +65,9 @@ impl Net<'_> {
                 .poll_egress(smoltcp_time(now), device, &mut self.no_sockets);
         }
         let mut budget = BUDGET;
-        while let Some(id) = self.table.timers.pop_due(now) {
+        while self.table.timers.first() <= now
+            && let Some(id) = self.table.timers.pop_due(now)
+        {
             match self.run_socket(id, now, device, &mut budget) {
                 Turn::Done => {}
                 Turn::OutOfBudget => return true,

@@ -21,7 +21,7 @@ impl<'m> Sockets<'m> {
         let identifier = self.net.borrow().table.icmp_identifier;
         let key = Key::Icmp { identifier };
         Ok(IcmpSocket {
-            handle: self.open(key, |_, _| Ok(()))?,
+            handle: self.open(key, &|_, _| Ok(()))?,
             identifier,
         })
     }

@@ -8,9 +8,11 @@ use smoltcp::phy::{Device, DeviceCapabilities, RxToken, TxToken};
 use smoltcp::socket::tcp::State;
 use smoltcp::wire::{
     Icmpv4Message, Icmpv4Packet, Icmpv6Message, IpProtocol, IpVersion, Ipv4Packet, Ipv6Packet,
-    TcpPacket, UdpPacket,
+    TcpPacket,
 };
+use zerocopy::FromBytes;
 
+use super::headers::{PlainIpv4, UDP, Udp};
 use super::services::Service;
 use super::spares::{DATAGRAM_QUEUE_DEPTH, Socket};
 use super::table::{Holder, Key, Open, Room};
@@ -23,24 +25,44 @@ const BUDGET: usize = 64;
 pub(super) struct Header<'p> {
     pub(super) source: IpAddr,
     pub(super) destination: IpAddr,
-    protocol: IpProtocol,
+    protocol: u8,
     payload: &'p [u8],
 }
 
 impl<'p> Header<'p> {
-    #[inline]
+    #[inline(always)]
     fn read(packet: &'p [u8]) -> Option<Self> {
+        let Ok((
+            ip @ PlainIpv4 {
+                version_and_words: PlainIpv4::START,
+                ..
+            },
+            _,
+        )) = PlainIpv4::ref_from_prefix(packet)
+        else {
+            return Self::read_any(packet);
+        };
+        Some(Self {
+            source: ip.source.into(),
+            destination: ip.destination.into(),
+            protocol: ip.protocol,
+            payload: packet.get(size_of::<PlainIpv4>()..ip.total_len.get().into())?,
+        })
+    }
+
+    #[inline(never)]
+    fn read_any(packet: &'p [u8]) -> Option<Self> {
         match IpVersion::of_packet(packet.get(..1)?).ok()? {
             IpVersion::Ipv4 => Ipv4Packet::new_checked(packet).ok().map(|ip| Self {
                 source: ip.src_addr().into(),
                 destination: ip.dst_addr().into(),
-                protocol: ip.next_header(),
+                protocol: ip.next_header().into(),
                 payload: ip.payload(),
             }),
             IpVersion::Ipv6 => Ipv6Packet::new_checked(packet).ok().map(|ip| Self {
                 source: ip.src_addr().into(),
                 destination: ip.dst_addr().into(),
-                protocol: ip.next_header(),
+                protocol: ip.next_header().into(),
                 payload: ip.payload(),
             }),
         }
@@ -134,8 +156,10 @@ impl Net<'_> {
         if header.source.is_unspecified() || header.source.is_multicast() {
             return None;
         }
-        match (header.protocol, header.source) {
-            (IpProtocol::Udp, _) => return self.on_udp(&header, arrival),
+        if header.protocol == UDP {
+            return self.on_udp(&header, arrival);
+        }
+        match (header.protocol.into(), header.source) {
             (IpProtocol::Icmp, IpAddr::V4(_)) | (IpProtocol::Icmpv6, IpAddr::V6(_)) => {
                 return self.on_icmp(&header, arrival);
             }
@@ -158,10 +182,11 @@ impl Net<'_> {
     }
 
     /// TCP has no groups, and a node with no address yet is asking a DHCP server.
+    #[inline(never)]
     fn is_for_our_group(&self, header: &Header<'_>) -> bool {
         let destination = header.destination;
         (self.interface.has_multicast_group(destination) || self.is_broadcast(destination))
-            && header.protocol != IpProtocol::Tcp
+            && IpProtocol::from(header.protocol) != IpProtocol::Tcp
             && !header.source.is_unspecified()
     }
 
@@ -190,6 +215,7 @@ impl Net<'_> {
         }
     }
 
+    #[inline(never)]
     fn on_icmp(
         &mut self,
         header: &Header<'_>,
@@ -229,13 +255,12 @@ impl Net<'_> {
         header: &Header<'_>,
         arrival: &mut Arrival<'_, impl TxToken>,
     ) -> Option<Flow> {
-        let udp = UdpPacket::new_checked(header.payload).ok()?;
-        if let Some(service) = Service::on_port(udp.dst_port()) {
-            self.serve_udp(service, header, &udp, arrival)?;
-        } else if let Some(id) = self.table.find(&Key::Udp {
-            port: udp.dst_port(),
-        }) {
-            return self.enqueue(id, udp.payload().len(), arrival);
+        let (udp, payload) = Udp::split(header.payload)?;
+        let port = udp.destination_port.get();
+        if let Some(service) = Service::on_port(port) {
+            self.serve_udp(service, header, udp, payload, arrival)?;
+        } else if let Some(id) = self.table.find(&Key::Udp { port }) {
+            return self.enqueue(id, payload.len(), arrival);
         } else {
             self.counters.drop_udp_no_socket += 1;
             self.refuse(header, arrival);
@@ -282,6 +307,7 @@ impl Net<'_> {
         Some(if filling { Flow::Yield } else { Flow::Continue })
     }
 
+    #[inline(never)]
     fn on_tcp(
         &mut self,
         header: &Header<'_>,
@@ -359,10 +385,11 @@ impl Net<'_> {
             }
         }
         let (id, socket) = self.table.open(Key::Tcp { port, peer }, holder, now).ok()?;
-        socket
-            .tcp()
-            .listen(port)
-            .expect("a spare socket is closed, and a listener has a port");
+        let listening = socket.tcp().listen(port);
+        assert!(
+            listening.is_ok(),
+            "a spare socket is closed, and a listener has a port"
+        );
         self.counters.tcp_incoming += 1;
         Some(id)
     }

@@ -10,6 +10,7 @@ mod counters;
 mod egress;
 mod error;
 mod groups;
+mod headers;
 mod icmp;
 mod ingress;
 mod services;
@@ -143,35 +144,32 @@ impl<'m> Net<'m> {
         more_in || more_out
     }
 
+    #[inline(never)]
     fn set_addresses(&mut self, addresses: [Option<IpCidr>; 3]) {
         // smoltcp panics on an address that is not unicast, and a lease could hold anything.
-        let usable = addresses
-            .into_iter()
-            .flatten()
-            .filter(|cidr| cidr.address().is_unicast());
-        if !usable.clone().eq(self.interface.ip_addrs().iter().copied()) {
-            self.interface
-                .update_ip_addrs(|current| *current = usable.collect());
-            let ipv4 = self
-                .interface
-                .ip_addrs()
-                .iter()
-                .find_map(|cidr| match cidr {
-                    IpCidr::Ipv4(cidr) => Some(cidr),
-                    IpCidr::Ipv6(_) => None,
-                });
-            self.ipv4 = ipv4.map(Ipv4Cidr::address);
-            self.broadcast = ipv4.and_then(Ipv4Cidr::broadcast);
+        let mut usable = heapless::Vec::new();
+        let mut ipv4 = None;
+        for &cidr in addresses.iter().flatten() {
+            if cidr.address().is_unicast()
+                && usable.push(cidr).is_ok()
+                && let IpCidr::Ipv4(cidr) = cidr
+            {
+                ipv4 = Some(cidr);
+            }
+        }
+        if usable != self.interface.ip_addrs() {
+            self.interface.update_ip_addrs(|current| *current = usable);
+            self.ipv4 = ipv4.as_ref().map(Ipv4Cidr::address);
+            self.broadcast = ipv4.as_ref().and_then(Ipv4Cidr::broadcast);
             self.table.wake_all(); // A connection ends with its address.
         }
     }
 
-    pub(crate) fn deadline(&self) -> Option<Instant> {
-        let due = Instant::NEVER
-            .or_earlier(self.table.timers.earliest())
-            .or_earlier(self.reports.next())
-            .if_ever()?;
-        Some(self.blocked_until.map_or(due, |retry| due.max(retry)))
+    /// [`Instant::NEVER`] for none.
+    #[inline(always)]
+    pub(crate) fn deadline(&self) -> Instant {
+        let due = self.table.timers.first().or_earlier(self.reports.next());
+        self.blocked_until.map_or(due, |retry| due.max(retry))
     }
 
     /// Closes every socket and listener that a client opened, and leaves its groups.
@@ -201,7 +199,7 @@ impl<'m> Net<'m> {
     }
 
     pub(crate) fn counters(&self, each: &mut dyn FnMut(&'static str, u64)) {
-        self.counters.list(each);
+        self.counters.report(each);
     }
 }
 

@@ -5,12 +5,13 @@ use core::net::IpAddr;
 
 use smoltcp::phy::{ChecksumCapabilities, TxToken};
 use smoltcp::socket::tcp;
-use smoltcp::wire::{
-    IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, IpRepr, UDP_HEADER_LEN, UdpPacket,
-};
+use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, IpRepr, UDP_HEADER_LEN};
+use zerocopy::IntoBytes;
+use zerocopy::network_endian::U16;
 
 use super::Net;
 use super::counters::Counters;
+use super::headers::{PlainIpv4, UDP, Udp};
 use super::ingress::{Arrival, Header};
 
 const HOP_LIMIT: u8 = 64;
@@ -71,14 +72,15 @@ impl Net<'_> {
         &mut self,
         service: Service,
         header: &Header<'_>,
-        udp: &UdpPacket<&[u8]>,
+        udp: &Udp,
+        payload: &[u8],
         arrival: &mut Arrival<'_, impl TxToken>,
     ) -> Option<()> {
         if service == Service::Discard {
             self.counters.udp_discarded += 1;
             return Some(());
         }
-        let (peer, peer_port) = (header.source, udp.src_port());
+        let (peer, peer_port) = (header.source, udp.source_port.get());
         if peer_port < CLIENT_PORT_MIN || self.is_broadcast(peer) {
             self.counters.drop_udp_echo_loop += 1;
             return Some(());
@@ -87,7 +89,7 @@ impl Net<'_> {
             true => header.destination,
             false => self.source_for(peer).ok()?.into(),
         };
-        let (port, payload) = (udp.dst_port(), udp.payload());
+
         let length = UDP_HEADER_LEN + payload.len();
         let start = if peer.is_ipv4() {
             IPV4_HEADER_LEN
@@ -97,9 +99,14 @@ impl Net<'_> {
         arrival.reply.take()?.consume(start + length, |packet| {
             let (ip, datagram) = packet.split_at_mut(start);
             write_ip_header(ip, local, peer, length);
-            let (udp, data) = datagram.split_at_mut(UDP_HEADER_LEN);
-            let words = u64::from(port) << 48 | u64::from(peer_port) << 32 | (length as u64) << 16;
-            udp.copy_from_slice(&words.to_be_bytes());
+            let (ports, data) = datagram.split_at_mut(UDP_HEADER_LEN);
+            let reply = Udp {
+                source_port: udp.destination_port,
+                destination_port: udp.source_port,
+                len: udp.len,
+                checksum: U16::ZERO,
+            };
+            ports.copy_from_slice(reply.as_bytes());
             data.copy_from_slice(payload);
         });
         self.counters.udp_echoed += 1;
@@ -110,8 +117,6 @@ impl Net<'_> {
 /// The header of a UDP datagram of `length` bytes. The link fills in the checksums.
 #[inline(always)]
 fn write_ip_header(header: &mut [u8], local: IpAddr, peer: IpAddr, length: usize) {
-    const VERSION_4_NO_OPTIONS: u8 = 0x45;
-    const DONT_FRAGMENT: u8 = 0x40;
     let (IpAddr::V4(local), IpAddr::V4(peer)) = (local, peer) else {
         let repr = IpRepr::new(
             local.into(),
@@ -122,18 +127,17 @@ fn write_ip_header(header: &mut [u8], local: IpAddr, peer: IpAddr, length: usize
         );
         return repr.emit(header, &ChecksumCapabilities::ignored());
     };
-    let [high, low] = ((IPV4_HEADER_LEN + length) as u16).to_be_bytes();
-    header[..4].copy_from_slice(&[VERSION_4_NO_OPTIONS, 0, high, low]);
-    header[4..12].copy_from_slice(&[
-        0,
-        0,
-        DONT_FRAGMENT,
-        0,
-        HOP_LIMIT,
-        IpProtocol::Udp.into(),
-        0,
-        0,
-    ]);
-    header[12..16].copy_from_slice(&local.octets());
-    header[16..].copy_from_slice(&peer.octets());
+    let ip = PlainIpv4 {
+        version_and_words: PlainIpv4::START,
+        service: 0,
+        total_len: ((IPV4_HEADER_LEN + length) as u16).into(),
+        ident: U16::ZERO,
+        fragment: PlainIpv4::DONT_FRAGMENT,
+        time_to_live: HOP_LIMIT,
+        protocol: UDP,
+        checksum: U16::ZERO,
+        source: local.octets(),
+        destination: peer.octets(),
+    };
+    header.copy_from_slice(ip.as_bytes());
 }

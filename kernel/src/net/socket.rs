@@ -1,10 +1,11 @@
 //! What the three kinds of socket share: a task's way to the IP layer, and the owning handle.
 
-use core::cell::RefCell;
+use core::cell::{RefCell, RefMut};
 use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use ironband_hca::{Id, PoolFull, Task};
+use ironband_macros::outline;
 use smoltcp::iface::Context;
 use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpAddress};
 
@@ -33,7 +34,7 @@ impl<'m> Sockets<'m> {
     pub(super) fn open(
         self,
         key: Key,
-        prepare: impl FnOnce(&mut Socket<'m>, &mut Context) -> Result<(), Error>,
+        prepare: &dyn Fn(&mut Socket<'m>, &mut Context) -> Result<(), Error>,
     ) -> Result<Handle<'m>, Error> {
         let net = &mut *self.net.borrow_mut();
         if net.stopped {
@@ -91,21 +92,38 @@ impl<'m> Handle<'m> {
         &self,
         operation: impl FnOnce(&mut Entry<'m>) -> Result<Attempt<T>, Error>,
     ) -> Result<Option<T>, Error> {
-        let table = &mut self.sockets.net.borrow_mut().table;
-        let entry = self.entry(table).ok_or(Error::Closed)?;
-        Ok(match operation(entry)? {
+        let attempt = operation(&mut *self.borrow_entry().ok_or(Error::Closed)?)?;
+        Ok(match attempt {
             Attempt::Wait => None,
             Attempt::Done(value) => Some(value),
             Attempt::Send(value) => {
-                entry.unsent = true;
-                table.wake(self.id);
-                self.sockets.task.poll_again();
+                self.have_sent();
                 Some(value)
             }
         })
     }
 
+    #[inline(never)]
+    fn borrow_entry(&self) -> Option<RefMut<'m, Entry<'m>>> {
+        RefMut::filter_map(self.sockets.net.borrow_mut(), |net| {
+            self.entry(&mut net.table)
+        })
+        .ok()
+    }
+
+    /// Has the DPC send what the socket holds.
+    #[inline(never)]
+    fn have_sent(&self) {
+        let table = &mut self.sockets.net.borrow_mut().table;
+        if let Some(entry) = self.entry(table) {
+            entry.unsent = true;
+            table.wake(self.id);
+            self.sockets.task.poll_again();
+        }
+    }
+
     /// Repeats a non-blocking call, once a round, until it has a result.
+    #[outline]
     pub(super) async fn until<T>(
         &self,
         mut call: impl FnMut() -> Result<Option<T>, Error>,
@@ -163,9 +181,11 @@ impl Net<'_> {
     }
 
     /// A random port whose key is free.
-    pub(super) fn ephemeral_port(&mut self, key: impl Fn(u16) -> Key) -> Result<u16, Error> {
-        let skipped = self.random.below(EPHEMERAL_PORTS.len() as u64) as usize;
-        (EPHEMERAL_PORTS.skip(skipped).chain(EPHEMERAL_PORTS))
+    pub(super) fn ephemeral_port(&mut self, key: &dyn Fn(u16) -> Key) -> Result<u16, Error> {
+        let (first, count) = (*EPHEMERAL_PORTS.start(), EPHEMERAL_PORTS.len() as u16);
+        let skipped = self.random.below(count.into()) as u16;
+        (skipped..skipped + count)
+            .map(|place| first + place % count)
             .find(|&port| self.table.find(&key(port)).is_none())
             .ok_or(PoolFull("ephemeral ports").into())
     }

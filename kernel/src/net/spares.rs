@@ -27,7 +27,6 @@ pub(super) struct Socket<'m> {
 }
 
 impl<'m> Socket<'m> {
-    #[inline(never)]
     fn new(arena: &mut Arena<'m>, socket: impl AnySocket<'m>) -> Result<Self, OutOfMemory> {
         let mut set = SocketSet::new(arena.slice("sockets", 1, |_| SocketStorage::EMPTY)?);
         let handle = set.add(socket);
@@ -73,11 +72,11 @@ pub(super) struct Spares<'m> {
 }
 
 impl<'m> Spares<'m> {
-    fn new<S: AnySocket<'m>>(
+    fn new(
         arena: &mut Arena<'m>,
         name: &'static str,
         capacity: usize,
-        mut make: impl FnMut(&mut Arena<'m>) -> Result<S, OutOfMemory>,
+        make: &dyn Fn(&mut Arena<'m>) -> Result<Socket<'m>, OutOfMemory>,
     ) -> Result<Self, OutOfMemory> {
         let mut spares = Self {
             name,
@@ -85,8 +84,7 @@ impl<'m> Spares<'m> {
             capacity,
         };
         for _ in 0..capacity {
-            let socket = make(arena)?;
-            spares.put(Socket::new(arena, socket)?);
+            spares.put(make(arena)?);
         }
         Ok(spares)
     }
@@ -96,8 +94,9 @@ impl<'m> Spares<'m> {
         count: usize,
         bytes: usize,
     ) -> Result<Self, OutOfMemory> {
-        Self::new(arena, "TCP sockets", count, |arena| {
-            tcp_socket(arena, bytes)
+        Self::new(arena, "TCP sockets", count, &|arena| {
+            let socket = tcp_socket(arena, bytes)?;
+            Socket::new(arena, socket)
         })
     }
 
@@ -106,8 +105,9 @@ impl<'m> Spares<'m> {
         count: usize,
         bytes: usize,
     ) -> Result<Self, OutOfMemory> {
-        Self::new(arena, "UDP sockets", count, |arena| {
-            Ok(udp::Socket::new(queue(arena, bytes)?, queue(arena, bytes)?))
+        Self::new(arena, "UDP sockets", count, &|arena| {
+            let socket = udp::Socket::new(queue(arena, bytes)?, queue(arena, bytes)?);
+            Socket::new(arena, socket)
         })
     }
 
@@ -117,12 +117,12 @@ impl<'m> Spares<'m> {
         bytes: usize,
         identifier: u16,
     ) -> Result<Self, OutOfMemory> {
-        Self::new(arena, "ICMP sockets", count, |arena| {
+        Self::new(arena, "ICMP sockets", count, &|arena| {
             let mut socket = icmp::Socket::new(queue(arena, bytes)?, queue(arena, bytes)?);
             socket
                 .bind(icmp::Endpoint::Ident(identifier))
                 .expect("a new socket binds");
-            Ok(socket)
+            Socket::new(arena, socket)
         })
     }
 

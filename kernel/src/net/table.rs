@@ -273,24 +273,24 @@ impl<'m> Table<'m> {
         if used + reserved < capacity {
             return Room::Free;
         }
-        let connections = || self.entries.iter().filter(|(_, entry)| entry.is_tcp());
-        let unclaimed = connections()
-            .filter(|(_, e)| !matches!(e.holder, Holder::Client(_)))
-            .count();
+        let (mut unclaimed, mut victim) = (0, None);
+        for (id, entry) in self.entries.iter() {
+            if !entry.is_tcp() || matches!(entry.holder, Holder::Client(_)) {
+                continue;
+            }
+            unclaimed += 1;
+            let state = entry.socket.tcp_state();
+            let rank = (state == tcp::State::SynReceived, entry.opened);
+            if matches!(state, tcp::State::TimeWait | tcp::State::SynReceived)
+                && victim.is_none_or(|(least, _)| rank < least)
+            {
+                victim = Some((rank, id));
+            }
+        }
         if used < capacity && unclaimed + reserved < capacity {
             return Room::Free;
         }
-        let victim = connections()
-            .filter_map(
-                |(id, entry)| match (entry.socket.tcp_state(), entry.holder) {
-                    (_, Holder::Client(_)) => None,
-                    (tcp::State::TimeWait, _) => Some((false, entry.opened, id)),
-                    (tcp::State::SynReceived, _) => Some((true, entry.opened, id)),
-                    _ => None,
-                },
-            )
-            .min_by_key(|&(half_open, opened, _)| (half_open, opened));
-        let Some((.., id)) = victim else {
+        let Some((_, id)) = victim else {
             return Room::None;
         };
         self.release(id);
@@ -298,14 +298,10 @@ impl<'m> Table<'m> {
     }
 
     pub(super) fn census(&self, each: &mut dyn FnMut(Usage)) {
-        [
-            self.tcp.usage(),
-            self.listeners.usage(),
-            self.udp.usage(),
-            self.icmp.usage(),
-        ]
-        .into_iter()
-        .for_each(each);
+        each(self.tcp.usage());
+        each(self.listeners.usage());
+        each(self.udp.usage());
+        each(self.icmp.usage());
     }
 }
 

@@ -4,6 +4,7 @@ use core::fmt::{self, Display, Formatter};
 use core::net::SocketAddr;
 
 use ironband_hca::{Duration, Id};
+use ironband_macros::outline;
 use smoltcp::socket::tcp::State;
 
 use super::services::Service;
@@ -31,6 +32,7 @@ pub struct TcpListener<'m> {
 }
 
 impl<'m> Sockets<'m> {
+    #[outline]
     pub(crate) async fn tcp_connect(self, peer: SocketAddr) -> Result<TcpStream<'m>, Error> {
         let stream = self.start_connect(SocketAddr::new(peer.ip(), peer.port()))?;
         let established = stream.wait(|entry| match entry.socket.tcp_state() {
@@ -51,12 +53,12 @@ impl<'m> Sockets<'m> {
             return Err(Error::InvalidAddress);
         }
         let source = net.source_for(peer.ip())?;
-        let port = net.ephemeral_port(|port| Key::Tcp { port, peer })?;
+        let port = net.ephemeral_port(&|port| Key::Tcp { port, peer })?;
         if net.table.make_room_for_tcp(false) == Room::Reclaimed {
             net.counters.tcp_reclaimed += 1;
         }
         drop(net);
-        let handle = self.open(Key::Tcp { port, peer }, |socket, context| {
+        let handle = self.open(Key::Tcp { port, peer }, &|socket, context| {
             socket
                 .tcp()
                 .connect(context, peer, (source, port))
@@ -93,6 +95,7 @@ impl<'m> TcpListener<'m> {
     ///
     /// # Errors
     /// [`Error::Closed`] once the client or the node has closed.
+    #[outline]
     pub async fn accept(&self) -> Result<TcpStream<'m>, Error> {
         self.sockets
             .task
@@ -152,6 +155,7 @@ impl<'m> TcpStream<'m> {
     ///
     /// # Errors
     /// [`Error::Reset`], [`Error::TimedOut`] or [`Error::Closed`], as for every call below.
+    #[outline]
     pub async fn read(&self, buffer: &mut [u8]) -> Result<usize, Error> {
         if buffer.is_empty() {
             return Ok(0);
@@ -165,19 +169,21 @@ impl<'m> TcpStream<'m> {
     }
 
     /// Waits for room and returns how much of `data` was queued.
+    #[outline]
     pub async fn write(&self, data: &[u8]) -> Result<usize, Error> {
         if data.is_empty() {
             return Ok(0);
         }
-        let copy = |buffer: &mut [u8]| {
+        let mut copy = |buffer: &mut [u8]| {
             let bytes = data.len().min(buffer.len());
             buffer[..bytes].copy_from_slice(&data[..bytes]);
             bytes
         };
-        self.handle.until(|| self.try_write_with(copy)).await
+        self.handle.until(|| self.try_write_with(&mut copy)).await
     }
 
     /// Queues all of `data`. If cancelled, it may have queued a part.
+    #[outline]
     pub async fn write_all(&self, mut data: &[u8]) -> Result<(), Error> {
         while !data.is_empty() {
             data = &data[self.write(data).await?..];
@@ -186,6 +192,7 @@ impl<'m> TcpStream<'m> {
     }
 
     /// Waits until the peer has acknowledged everything written.
+    #[outline]
     pub async fn flush(&self) -> Result<(), Error> {
         self.wait(
             |entry| match (entry.failure, entry.socket.tcp().send_queue()) {
@@ -211,6 +218,7 @@ impl<'m> TcpStream<'m> {
         .await
     }
 
+    #[outline]
     async fn wait<T>(
         &self,
         mut operation: impl FnMut(&mut Entry<'m>) -> Result<Attempt<T>, Error>,
@@ -224,7 +232,7 @@ impl<'m> TcpStream<'m> {
     /// the end of the stream. `take` must not use a socket.
     pub(crate) fn try_read_with(
         &self,
-        take: impl FnOnce(&[u8]) -> usize,
+        take: &mut dyn FnMut(&[u8]) -> usize,
     ) -> Result<Option<usize>, Error> {
         self.handle.attempt(|entry| {
             let socket = entry.socket.tcp();
@@ -246,7 +254,7 @@ impl<'m> TcpStream<'m> {
     /// must not use a socket.
     pub(crate) fn try_write_with(
         &self,
-        fill: impl FnOnce(&mut [u8]) -> usize,
+        fill: &mut dyn FnMut(&mut [u8]) -> usize,
     ) -> Result<Option<usize>, Error> {
         self.handle.attempt(|entry| {
             let socket = entry.socket.tcp();

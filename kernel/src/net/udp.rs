@@ -2,6 +2,7 @@
 
 use core::net::SocketAddr;
 
+use ironband_macros::outline;
 use smoltcp::socket::udp::SendError;
 use smoltcp::wire::UDP_HEADER_LEN;
 
@@ -26,14 +27,14 @@ impl<'m> Sockets<'m> {
             0 => self
                 .net
                 .borrow_mut()
-                .ephemeral_port(|port| Key::Udp { port })?,
+                .ephemeral_port(&|port| Key::Udp { port })?,
             _ => port,
         };
         let key = Key::Udp { port };
         if Service::on_port(port).is_some() {
             return Err(Error::PortInUse(port));
         }
-        let handle = self.open(key, |socket, _| {
+        let handle = self.open(key, &|socket, _| {
             socket.udp().bind(port).or(Err(Error::InvalidAddress))
         })?;
         Ok(UdpSocket { handle, port })
@@ -51,6 +52,7 @@ impl UdpSocket<'_> {
     ///
     /// # Errors
     /// [`Error::NoAddress`], [`Error::InvalidAddress`], [`Error::TooLarge`] or [`Error::Closed`].
+    #[outline]
     pub async fn send_to(&self, data: &[u8], peer: SocketAddr) -> Result<(), Error> {
         let fill = |buffer: &mut [u8]| buffer.copy_from_slice(data);
         self.handle
@@ -62,6 +64,7 @@ impl UdpSocket<'_> {
     ///
     /// # Errors
     /// [`Error::BufferTooSmall`], which leaves the datagram queued, or [`Error::Closed`].
+    #[outline]
     pub async fn receive_from(&self, buffer: &mut [u8]) -> Result<(usize, SocketAddr), Error> {
         let mut copy = |data: &[u8], peer| {
             let place = buffer

@@ -58,16 +58,22 @@ impl Machine for Pc {
     }
 
     fn read_byte(&self) -> Option<u8> {
-        let byte = INPUT.take().then(console::read)??;
-        // There may be more, and it will raise no interrupt of its own.
-        INPUT.raise();
-        ROUND.raise();
-        Some(byte)
+        INPUT.is_raised().then(read_input)?
     }
 
     fn write_str(&self, text: &str) {
         console::write(text.as_bytes());
     }
+}
+
+#[inline(never)]
+fn read_input() -> Option<u8> {
+    INPUT.take();
+    let byte = console::read()?;
+    // There may be more, and it will raise no interrupt of its own.
+    INPUT.raise();
+    ROUND.raise();
+    Some(byte)
 }
 
 fn cannot_start(error: impl Display) -> ! {

@@ -3,6 +3,8 @@
 
 mod table;
 
+use ironband_macros::outline;
+
 use super::Limits;
 use super::command::{Channel, Command, Refused};
 use super::driver::Driver;
@@ -202,6 +204,7 @@ pub async fn work(channel: Channel<'_, '_>) -> ! {
     }
 }
 
+#[outline]
 async fn add(channel: Channel<'_, '_>, gid: Gid, member: u32) -> Result<(), Error> {
     let hash = channel
         .run(Command::new(Opcode::MgidHash, 0).input(channel.mailbox(&gid.0)))
@@ -220,6 +223,7 @@ async fn add(channel: Channel<'_, '_>, gid: Gid, member: u32) -> Result<(), Erro
 }
 
 /// A QP that stayed in the table would get a group's packets after its number was reused.
+#[outline]
 async fn remove(channel: Channel<'_, '_>, gid: Gid, member: u32) {
     let writes = channel.card.driver().groups.table.remove(gid, member);
     if let Err(refused) = write(channel, writes).await {
@@ -227,6 +231,7 @@ async fn remove(channel: Channel<'_, '_>, gid: Gid, member: u32) {
     }
 }
 
+#[outline]
 async fn write(channel: Channel<'_, '_>, writes: Writes) -> Result<(), Refused> {
     for index in writes {
         let mailbox = channel.mailbox(&channel.card.driver().groups.table.encode(index));
@@ -238,6 +243,7 @@ async fn write(channel: Channel<'_, '_>, writes: Writes) -> Result<(), Refused> 
 }
 
 /// Fetches the firmware's request, carries it out, and says how that went.
+#[outline]
 async fn serve_firmware(channel: Channel<'_, '_>) -> Result<u64, Refused> {
     const ANSWER: u8 = 1;
     const NOT_DONE: u32 = 22;

@@ -31,10 +31,12 @@ impl<'a> Arguments<'a> {
             return Some(attached);
         }
         let word = self.words.next()?;
-        match word.as_bytes() {
-            [b'-', letter, b'0'..=b'9' | b'.', ..] if letter.is_ascii_alphabetic() => {
-                self.attached = Some(&word[2..]);
-                Some(&word[..2])
+        match (word.as_bytes(), word.split_at_checked(2)) {
+            ([b'-', letter, b'0'..=b'9' | b'.', ..], Some((option, value)))
+                if letter.is_ascii_alphabetic() =>
+            {
+                self.attached = Some(value);
+                Some(option)
             }
             _ => Some(word),
         }
@@ -108,12 +110,9 @@ pub(super) fn seconds(typed: &str) -> Option<Duration> {
         "" if !fraction.is_empty() => 0,
         _ => number(whole, 0, SECONDS_MAX)?,
     };
-    let digits = fraction
-        .bytes()
-        .chain(core::iter::repeat(b'0'))
-        .take(MICROSECOND_DIGITS);
-    let micros = digits.fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0'));
-    Some(Duration::from_secs(whole) + Duration::from_micros(micros))
+    let digit = |at| fraction.as_bytes().get(at).map_or(0, |digit| digit - b'0');
+    let micros = (0..MICROSECOND_DIGITS).fold(whole, |sum, at| sum * 10 + u64::from(digit(at)));
+    Some(Duration::from_micros(micros))
 }
 
 /// Fills the command's one place for an address from a word that is no option of it.

@@ -45,7 +45,10 @@ fn tcp_echo_returns_more_than_its_buffers_hold_and_then_frees_everything() {
         drop(stream);
         pair.sleep(11);
         assert_eq!((pair.used(0), pair.used(1)), (0, 0));
-        assert_eq!(pair.nets[0].borrow().deadline(), None);
+        assert_eq!(
+            pair.nets[0].borrow().deadline(),
+            ironband_hca::Instant::NEVER
+        );
     }
 }
 

@@ -131,8 +131,7 @@ impl Pair {
         if more || !sent.is_empty() {
             self.schedule.poll_again();
         }
-        net.deadline()
-            .inspect(|&deadline| self.schedule.wake_at(deadline));
+        self.schedule.wake_at(net.deadline());
         wires[side].log.extend(sent.iter().cloned());
         wires[1 - side].incoming.extend(sent);
     }

@@ -55,7 +55,7 @@ enum Error {
     Memory(#[from] memory::Error),
     #[error(transparent)]
     Clock(#[from] clock::NoTimer),
-    #[error("the kernel lies at {0:#x?}, which the memory map does not give as usable RAM")]
+    #[error("the kernel lies at {:#x}..{:#x}, which the memory map does not give as usable RAM", .0.start, .0.end)]
     Misplaced(Range<u64>),
 }
 

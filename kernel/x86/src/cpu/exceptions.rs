@@ -5,7 +5,7 @@ use core::arch::naked_asm;
 use x86_64::{
     VirtAddr,
     registers::control::Cr2,
-    structures::idt::{InterruptDescriptorTable, PageFaultErrorCode},
+    structures::idt::{Entry, InterruptDescriptorTable, PageFaultErrorCode},
 };
 
 use super::EXCEPTION_STACK_INDEX;
@@ -21,31 +21,29 @@ struct Frame {
     rsp: u64,
 }
 
-/// Points an entry at a stub that completes a `Frame` and reports it. `$pad` stands in for the
-/// error code where the processor pushes none.
-macro_rules! exception {
-    ($entry:expr, $pad:literal, $report:expr) => {{
-        extern "C" fn handler(frame: &Frame) -> ! {
-            $report(frame)
-        }
+/// A stub that completes a `Frame` and calls `$report` with it. `$pad` stands in for
+/// the error code where the processor pushes none.
+macro_rules! stub {
+    ($pad:literal, $report:ident) => {{
         #[unsafe(naked)]
         extern "C" fn stub() {
-            naked_asm!($pad, "cld", "mov rdi, rsp", "and rsp, -16", "call {}", sym handler)
+            naked_asm!(
+                $pad, "cld", "mov rdi, rsp", "and rsp, -16", "call {}",
+                sym $report,
+            )
         }
-        // SAFETY: the stub takes this exception's frame, and never returns, so handlers can share
-        // the stack that the task state segment names.
-        unsafe {
-            $entry.set_handler_addr(VirtAddr::from_ptr(stub as *const ()))
-                .set_stack_index(EXCEPTION_STACK_INDEX);
-        }
+        stub
     }};
 }
 
 pub fn install(idt: &mut InterruptDescriptorTable) {
     macro_rules! named {
-        ($pad:literal: $($entry:ident $name:literal),*) => {
-            $(exception!(idt.$entry, $pad, |frame| report($name, frame));)*
-        };
+        ($pad:literal: $($entry:ident $name:literal),*) => {$({
+            extern "C" fn handler(frame: &Frame) -> ! {
+                report(frame, $name)
+            }
+            set(&mut idt.$entry, stub!($pad, handler));
+        })*};
     }
     named!("push 0":
         divide_error "divide error",
@@ -66,10 +64,22 @@ pub fn install(idt: &mut InterruptDescriptorTable) {
         general_protection_fault "general protection fault",
         alignment_check "alignment check"
     );
-    exception!(idt.page_fault, "", report_page_fault);
+    set(&mut idt.page_fault, stub!("", report_page_fault));
 }
 
-fn report(name: &str, frame: &Frame) -> ! {
+#[inline(never)] // The linker then keeps one copy for all kinds of entry.
+fn set<F>(entry: &mut Entry<F>, stub: extern "C" fn()) {
+    // SAFETY: each stub takes its exception's frame, and never returns, so handlers can share the
+    // stack that the task state segment names.
+    unsafe {
+        entry
+            .set_handler_addr(VirtAddr::from_ptr(stub as *const ()))
+            .set_stack_index(EXCEPTION_STACK_INDEX);
+    }
+}
+
+#[inline(never)]
+fn report(frame: &Frame, name: &str) -> ! {
     let Frame {
         error_code,
         rip,
@@ -81,7 +91,7 @@ fn report(name: &str, frame: &Frame) -> ! {
     ))
 }
 
-fn report_page_fault(frame: &Frame) -> ! {
+extern "C" fn report_page_fault(frame: &Frame) -> ! {
     let Frame { rip, rsp, .. } = frame;
     let address = Cr2::read_raw();
     let cause = PageFaultErrorCode::from_bits_truncate(frame.error_code);
