@@ -176,3 +176,16 @@ fn f4_a_node_without_interrupts_says_that_it_polls() {
     cluster.wait_up(node);
     assert_has(&node.console(), ", polling");
 }
+
+#[test]
+fn a_console_that_has_been_idle_reports_a_lost_link_and_then_takes_a_command() {
+    let (mut cluster, [node, _]) = pair("");
+    cluster.run_for(Duration::from_secs(30));
+    let adapter = cluster.bench.world().adapter(node.card());
+    with_fabric(&cluster, |fabric, now| {
+        fabric.set_link_up(now, adapter, 1, false)
+    });
+    cluster.wait(Duration::from_secs(10), || status_lines(node).len() > 1);
+    assert_has(&status_lines(node)[1], "link");
+    assert_has(&cluster.command(node, "settings"), "ip=192.0.2.1/24");
+}

@@ -288,3 +288,16 @@ fn a_domain_outlives_its_handle_until_its_last_address_handle_goes() {
     node.verbs.close_ah(stale);
     assert_eq!(node.in_use(), idle);
 }
+
+#[test]
+fn an_inline_datagram_goes_by_blueflame_unless_it_is_ipoibs() {
+    for (kind, by_blueflame) in [(QpKind::Datagram, true), (QpKind::Ipoib, false)] {
+        let (mut rig, a, b) = Rig::pair();
+        let sender = rig.datagram(a, |spec| (spec.kind, spec.inline_len) = (kind, 120));
+        let receiver = rig.datagram(b, |_| {});
+        receiver.receive(1);
+        sender.send(sender.to(receiver), Payload::Inline(&pattern(120)));
+        assert_eq!(*rig.completion(receiver).buffer.unwrap(), pattern(120));
+        assert_eq!(rig.trace(a).contains("BLUEFLAME"), by_blueflame, "{kind:?}");
+    }
+}

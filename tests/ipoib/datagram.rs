@@ -46,11 +46,14 @@ fn tcp_segments_are_clamped_to_the_mtu_of_the_smaller_end() {
     let (mut cluster, [a]) = start("");
     let b = add(&mut cluster, "ip=192.0.2.2/24 mtu=1500");
     cluster.wait_up(b);
-    let packets = capture(&mut cluster, |cluster| {
-        drop(cluster.command(a, "echo 192.0.2.2 -c 1 -s 500000"))
-    });
-    let longest = packets.iter().map(|packet| packet.payload().len()).max();
-    assert_eq!(longest, Some(4 + 1500));
+    // A SYN to a new neighbour, then to the latest one, and then from the smaller end.
+    for (from, to) in [(a, "192.0.2.2"), (a, "192.0.2.2"), (b, "192.0.2.1")] {
+        let packets = capture(&mut cluster, |cluster| {
+            drop(cluster.command(from, &format!("echo {to} -c 1 -s 500000")))
+        });
+        let longest = packets.iter().map(|packet| packet.payload().len()).max();
+        assert_eq!(longest, Some(4 + 1500));
+    }
     assert_eq!(count(a, "tx_fragments") + count(b, "tx_fragments"), 0);
 }
 

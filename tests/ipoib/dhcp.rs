@@ -130,3 +130,25 @@ fn a_lease_is_renewed_with_its_server_and_lost_without_it() {
     serve(&mut cluster, &server, &[a], seconds(5));
     assert_eq!((status(a).is_up(), count(a, "leases")), (true, 2));
 }
+
+#[test]
+fn the_last_neighbour_is_not_sent_to_once_the_lease_that_led_to_it_is_lost() {
+    let (mut cluster, [_peer]) = start("");
+    let server = Stranger::new(&mut cluster);
+    let a = add(&mut cluster, "client_id=20:00:4d");
+    serve(&mut cluster, &server, &[a], seconds(10));
+    let sender = a.spawn(async |node| {
+        let client = node.client().unwrap();
+        let stream = client
+            .tcp_connect(([192, 0, 2, 1], 9).into())
+            .await
+            .unwrap();
+        while stream.write(b"x").await.is_ok() {
+            node.task().sleep(Duration::from_millis(100)).await;
+        }
+    });
+    cluster.wait(seconds(LEASE_S.into()), || status(a) == Status::NoLease);
+    let packets = capture(&mut cluster, |cluster| cluster.finish(sender));
+    let is_to_peer = |frame: &[u8]| frame.starts_with(&IPV4) && frame[20..24] == [192, 0, 2, 1];
+    assert!(!packets.iter().any(|packet| is_to_peer(packet.payload())));
+}

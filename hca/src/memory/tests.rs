@@ -1,6 +1,7 @@
 //! Each collection against a plain model of it, under seeded operations.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::vec::Vec;
 
 use super::*;
@@ -55,6 +56,60 @@ fn pool_ids_stay_stale_after_their_slot_is_reused() {
     }
     pool.drain(drop);
     assert!(pool.is_empty() && live.iter().all(|&(id, _)| pool.get(id).is_none()));
+}
+
+#[test]
+fn no_made_up_id_reaches_a_free_slot() {
+    let (mut memory, mut random) = (memory(), Random::new(5, 0));
+    let mut pool = Pool::<u8>::new(&mut Arena::new(&mut memory), "things", 3).unwrap();
+    let mut live = Vec::new();
+    for _ in 0..12 {
+        match random.below(2) {
+            0 => live.extend(pool.insert(0)),
+            _ => _ = pick(&mut random, &mut live).map(|id| pool.remove(id)),
+        }
+        for index in [0, 1, 2, 3, u32::MAX] {
+            for id in (0..8).map(|generation| Id::new(index, generation)) {
+                assert_eq!(pool.get(id).is_some(), live.contains(&id), "{id:?}");
+                assert_eq!(pool.get_mut(id).is_some(), live.contains(&id), "{id:?}");
+            }
+        }
+        assert_eq!(pool.iter().count(), live.len());
+        assert!(pool.iter_mut().all(|(id, _)| live.contains(&id)));
+    }
+}
+
+#[test]
+fn the_slot_that_has_been_free_longest_is_the_next_one_promised_and_given() {
+    let mut memory = memory();
+    let mut pool = Pool::<u8>::new(&mut Arena::new(&mut memory), "things", 3).unwrap();
+    let ids = [0, 1, 2].map(|value| pool.insert(value).unwrap());
+    assert_eq!(pool.vacant(), Err(PoolFull("things")));
+    let order = [1, 2, 0];
+    assert_eq!(order.map(|at| pool.remove(ids[at])), [1, 2, 0].map(Some));
+    for index in order {
+        let promised = pool.vacant().unwrap();
+        assert_eq!((promised.index(), pool.insert(9)), (index, Ok(promised)));
+    }
+}
+
+#[test]
+fn pools_and_queues_drop_each_value_once() {
+    let (mut memory, value) = (memory(), Rc::new(()));
+    let arena = &mut Arena::new(&mut memory);
+    let mut pool = Pool::<Rc<()>>::new(arena, "things", 2).unwrap();
+    let mut fifo = Fifo::new(arena, "queue", 2).unwrap();
+    for _ in 0..3 {
+        let ids = [(); 3].map(|()| pool.insert(value.clone()));
+        let pushed = [(); 3].map(|()| fifo.push(value.clone()).is_ok());
+        assert_eq!((pushed, Rc::strong_count(&value)), ([true, true, false], 5));
+        drop((pool.remove(ids[0].unwrap()), fifo.pop()));
+        *fifo.front_mut().unwrap() = value.clone();
+        assert_eq!(Rc::strong_count(&value), 3);
+        pool.drain(drop);
+        fifo.clear();
+        assert_eq!((Rc::strong_count(&value), fifo.front_mut()), (1, None));
+    }
 }
 
 #[test]

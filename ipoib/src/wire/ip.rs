@@ -404,6 +404,24 @@ mod tests {
     }
 
     #[test]
+    fn the_quick_parser_agrees_with_the_full_one_on_every_plain_packet_and_takes_no_other() {
+        let sound = udp_packet(33);
+        let is_plain =
+            |ip: &Layout| ip.is_ipv4 && !ip.is_fragment && ip.header_len == IPV4_HEADER_LEN;
+        for (at, byte) in (0..IPV4_HEADER_LEN).flat_map(|at| (0..=255).map(move |byte| (at, byte)))
+        {
+            let mut packet = sound.clone();
+            packet[at] = byte;
+            for packet in [&packet[..], &packet[..at], &packet[..packet.len() - 1]] {
+                assert_eq!(
+                    Layout::of_plain_ipv4(packet),
+                    Layout::parse(packet).filter(is_plain)
+                );
+            }
+        }
+    }
+
+    #[test]
     fn every_flipped_bit_is_caught() {
         let sound = udp_packet(33);
         for bit in 0..sound.len() * 8 {

@@ -143,6 +143,15 @@ mod tests {
     }
 
     #[test]
+    fn square_roots_are_those_of_the_library() {
+        let roots = (0..32).flat_map(|bits| [1 << bits, (2 << bits) - 1]);
+        let near = roots.flat_map(|root: u64| [root * root - 1, root * root, root * root + 1]);
+        for square in near.chain([u64::MAX]) {
+            assert_eq!(square_root(square), square.isqrt());
+        }
+    }
+
+    #[test]
     fn an_enormous_time_saturates() {
         assert_eq!(summary([u64::MAX; 3]).unwrap().p50, u32::MAX.into());
     }

@@ -103,11 +103,7 @@ pub(crate) fn check() -> Result<()> {
     measure(&Rig::new(&args)?, &mut report)?;
     let fits = |part: &report::Footprint| part.limit_kib.is_none_or(|limit| part.kib < limit);
     rig::require(
-        report
-            .memory
-            .iter()
-            .filter(|part| part.name.ends_with("mode"))
-            .all(fits),
+        report.memory.iter().all(fits),
         format_args!("too much memory:\n{}", report.memory_table()),
     )?;
     let measured = report

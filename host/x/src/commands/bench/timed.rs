@@ -130,7 +130,7 @@ pub(super) fn ping_rtt(rig: &Rig<'_>, linux: &mut Linux) -> Result<Vec<Row>> {
     linux.set_mode("datagram")?;
     let mut rows = vec![ping(rig, linux, 56, "56 bytes")?];
     if !rig.args.quick {
-        rows.push(ping(rig, linux, 100, "100 bytes, too long for BlueFlame")?.detail());
+        rows.push(ping(rig, linux, 100, "100 bytes, too long to go inline")?.detail());
     }
     Ok(rows)
 }
