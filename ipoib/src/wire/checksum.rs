@@ -18,15 +18,24 @@ impl Sum {
     pub(crate) fn add(mut self, bytes: &[u8]) -> Self {
         let (words, tail) = bytes.as_chunks::<8>();
         let (blocks, words) = words.as_chunks::<8>();
-        // Written out, because a build for size unrolls nothing. Each word is one instruction.
+        // Written out, because a build for size unrolls nothing. The carries are counted apart, so
+        // that no addition waits for the flags of the one before.
+        let mut carries = 0;
         for [a, b, c, d, e, f, g, h] in blocks {
-            let next = |(sum, carry): (u64, bool), word: &[u8; 8]| {
-                sum.carrying_add(u64::from_ne_bytes(*word), carry)
+            let mut add = |word: &[u8; 8]| {
+                let (sum, carry) = self.0.overflowing_add(u64::from_ne_bytes(*word));
+                (self.0, carries) = (sum, carries + u64::from(carry));
             };
-            let half = next(next(next(next((self.0, false), a), b), c), d);
-            let (sum, carry) = next(next(next(next(half, e), f), g), h);
-            self = Self(sum).plus(carry.into());
+            add(a);
+            add(b);
+            add(c);
+            add(d);
+            add(e);
+            add(f);
+            add(g);
+            add(h);
         }
+        self = self.plus(carries);
         for word in words {
             self = self.plus(u64::from_ne_bytes(*word));
         }

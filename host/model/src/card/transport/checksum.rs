@@ -36,11 +36,13 @@ fn sum(bytes: &[u8], start: u64) -> u16 {
     let (words, rest) = bytes.as_chunks::<4>();
     let mut last = [0; 4];
     last[..rest.len()].copy_from_slice(rest);
-    let mut total = start + u64::from(u32::from_be_bytes(last));
-    total += words
-        .iter()
-        .map(|word| u64::from(u32::from_be_bytes(*word)))
-        .sum::<u64>();
+    // The sum does not depend on byte order, and the machine's own adds many words at once.
+    let value = |word: &[u8; 4]| u64::from(u32::from_ne_bytes(*word));
+    let total = fold(words.iter().map(value).sum::<u64>() + value(&last));
+    fold(start + u64::from(u16::from_be(total)))
+}
+
+fn fold(mut total: u64) -> u16 {
     while total > 0xffff {
         total = (total & 0xffff) + (total >> 16);
     }
