@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
@@ -157,27 +156,6 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         litter().folders.retain(|folder| folder != self.0.path());
-    }
-}
-
-/// The processor time of one of this program's threads, in steps of 10 ms.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadClock(Pid);
-
-impl ThreadClock {
-    pub(crate) fn of_this_thread() -> Self {
-        Self(rustix::thread::gettid())
-    }
-
-    /// 0 once the thread has ended.
-    pub(crate) fn read(self) -> Duration {
-        /// After the thread's name, which may have spaces. The system's time follows.
-        const USER_TIME_FIELD: usize = 11;
-        let stat = fs::read_to_string(format!("/proc/self/task/{}/stat", self.0.as_raw_pid()));
-        let stat = stat.unwrap_or_default();
-        let fields = stat.rsplit(')').next().unwrap_or_default();
-        let times = fields.split_whitespace().skip(USER_TIME_FIELD).take(2);
-        Duration::from_millis(10) * times.filter_map(|ticks| ticks.parse::<u32>().ok()).sum()
     }
 }
 

@@ -17,9 +17,10 @@ use super::machine::Machine;
 use super::network;
 use super::node::{Ending, Line, Node, Trouble};
 use crate::Failure;
-use crate::process::{Scratch, ThreadClock};
+use crate::process::Scratch;
 use crate::terminal::progress;
 use crate::tools::qemu::{Accel, Qemu};
+use crate::vfio_user::WorkClock;
 use crate::vfio_user::{Server, World};
 
 /// Generous: Linux takes ten seconds on idle cores, and minutes on crowded ones.
@@ -151,8 +152,8 @@ impl Lab {
         self.server.with(move |world| job(world, card))
     }
 
-    pub(crate) fn model_clock(&self) -> Result<ThreadClock> {
-        self.server.with(|_| ThreadClock::of_this_thread())
+    pub(crate) fn model_clock(&self) -> WorkClock {
+        self.server.work_clock()
     }
 
     /// Cuts a node's power, and returns the moment at which it came back. Only for Linux, whose

@@ -9,6 +9,8 @@ mod device;
 mod memory;
 mod protocol;
 mod server;
+mod work_clock;
 
 pub(crate) use bus::GuestBus;
 pub(crate) use server::{Server, World};
+pub(crate) use work_clock::WorkClock;

@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::connection::Connection;
+use super::work_clock::{Timekeeper, WorkClock};
 use super::{GuestBus, device};
 use crate::Failure;
 
@@ -27,13 +28,15 @@ type Job = Box<dyn FnOnce(&mut Serving) + Send>;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// Going to sleep and waking takes longer than this, and a command has two such waits.
 const SLEEP_MIN: Nanos = 10 * MICROSECOND;
-/// Register writes come in bursts, and waking this thread for each would slow their sender.
-const LINGER: Nanos = 25 * MICROSECOND;
+/// A card does not sleep. After a register access this thread stays awake for about as long as an
+/// emulated guest takes to answer a packet, since waking it would slow the guest.
+const LINGER: Nanos = 100 * MICROSECOND;
 
 /// A handle on the thread, which ends when this is dropped.
 pub(crate) struct Server {
     jobs: Sender<Job>,
     wake: OwnedFd,
+    work_clock: WorkClock,
 }
 
 impl Server {
@@ -55,6 +58,8 @@ impl Server {
         let (jobs, inbox) = mpsc::channel();
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let woken = wake.try_clone()?;
+        let timekeeper = Timekeeper::default();
+        let work_clock = timekeeper.clock.clone();
         thread::Builder::new().name("model".into()).spawn(move || {
             // The default slack of 50 µs would be added to each of the model's short delays.
             let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
@@ -64,11 +69,19 @@ impl Server {
                 capture,
                 epoch: Instant::now(),
             };
-            if let Err(error) = serving.run(&inbox, &woken) {
+            if let Err(error) = serving.run(&inbox, &woken, timekeeper) {
                 eprintln!("error: the model cannot go on: {error}");
             }
         })?;
-        Ok(Self { jobs, wake })
+        Ok(Self {
+            jobs,
+            wake,
+            work_clock,
+        })
+    }
+
+    pub(crate) fn work_clock(&self) -> WorkClock {
+        self.work_clock.clone()
     }
 
     /// Serves `card` at a new socket `path`, to one QEMU at a time.
@@ -166,15 +179,16 @@ struct Serving {
 }
 
 impl Serving {
-    fn run(mut self, jobs: &Receiver<Job>, wake: &OwnedFd) -> io::Result<()> {
+    fn run(mut self, jobs: &Receiver<Job>, wake: &OwnedFd, mut time: Timekeeper) -> io::Result<()> {
         let mut awake_until = 0;
         loop {
-            let lingers = since(self.epoch) < awake_until;
-            let ready = self.wait(wake, lingers)?;
+            let ready = if since(self.epoch) < awake_until {
+                time.leave_out(|| self.linger(wake, awake_until))?
+            } else {
+                self.wait(wake, false)?
+            };
             if ready[1..].contains(&true) {
                 awake_until = since(self.epoch) + LINGER;
-            } else if lingers {
-                thread::yield_now();
             }
             self.world.advance(since(self.epoch));
             for (socket, _) in self
@@ -197,6 +211,18 @@ impl Serving {
                     }
                 }
             }
+        }
+    }
+
+    /// The same as [`Self::wait`] without sleeping, until `end` at most.
+    fn linger(&mut self, wake: &OwnedFd, end: Nanos) -> io::Result<Vec<bool>> {
+        let end = self.world.deadline().map_or(end, |due| due.min(end));
+        loop {
+            let ready = self.wait(wake, true)?;
+            if ready.contains(&true) || since(self.epoch) >= end {
+                return Ok(ready);
+            }
+            thread::yield_now();
         }
     }
 

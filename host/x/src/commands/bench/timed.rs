@@ -10,7 +10,7 @@ use super::counter::Counter;
 use super::report::{Row, median};
 use super::rig::{Bench, Guest, Rig, address, number, require};
 use crate::firmware;
-use crate::process::ThreadClock;
+use crate::vfio_user::WorkClock;
 
 const CLIENT: &str = "client";
 const SERVER: &str = "server";
@@ -18,14 +18,14 @@ const MODES: [&str; 2] = ["datagram", "connected"];
 /// The rows of cmtime's table that follow one another, and together are its whole run.
 const CMTIME_STEPS: [&str; 4] = ["full connect", "disconnect", "destroy qp", "destroy id"];
 
-/// A figure, and the share of its time in which the model was running.
+/// A figure, and the share of its time in which the model was working.
 type Sample = (f64, f64);
 
-struct Stopwatch(ThreadClock, Duration, Instant);
+struct Stopwatch(WorkClock, Duration, Instant);
 
 impl Stopwatch {
-    fn start(clock: ThreadClock) -> Self {
-        Self(clock, clock.read(), Instant::now())
+    fn start(clock: &WorkClock) -> Self {
+        Self(clock.clone(), clock.read(), Instant::now())
     }
 
     fn model_share(&self) -> f64 {
@@ -35,7 +35,7 @@ impl Stopwatch {
 
 /// Runs `command` on the client.
 fn timed(lab: &mut Bench, command: &str) -> Result<(String, f64)> {
-    let watch = Stopwatch::start(lab.0.model_clock()?);
+    let watch = Stopwatch::start(&lab.0.model_clock());
     Ok((lab.run(CLIENT, command)?, watch.model_share()))
 }
 
@@ -213,7 +213,7 @@ pub(super) fn connect(rig: &Rig<'_>, linux: &mut Linux) -> Result<Vec<Row>> {
     let mut pair = Pair::boot(rig, [client, server])?;
     pair.lab.await_ready(&[CLIENT, SERVER])?;
     let ours = |lab: &mut Bench| {
-        let watch = Stopwatch::start(lab.0.model_clock()?);
+        let watch = Stopwatch::start(&lab.0.model_clock());
         lab.start_job(SERVER, 1)?;
         let micros = number(&lab.line(CLIENT, "bench: connected")?, "time_us=")?;
         let share = watch.model_share();
@@ -250,11 +250,11 @@ fn cmtime(lab: &mut Bench, count: usize, port: u16) -> Result<Sample> {
         until ss -Hltn | grep -q :{port}; do sleep 0.1; done"
     );
     lab.run(SERVER, &script)?;
-    let clock = lab.0.model_clock()?;
-    let (mut watch, mut share) = (Stopwatch::start(clock), 0.0);
+    let clock = lab.0.model_clock();
+    let (mut watch, mut share) = (Stopwatch::start(&clock), 0.0);
     let output = lab.run_showing(CLIENT, &format!("cmtime {flags} -s {server}"), |line| {
         if line.ends_with("QPs test") {
-            watch = Stopwatch::start(clock);
+            watch = Stopwatch::start(&clock);
         } else if line.starts_with("qp_conn") {
             share = watch.model_share();
         }
