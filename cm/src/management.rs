@@ -209,7 +209,7 @@ impl<'m> Management<'m> {
     }
 
     /// When [`Self::step`] next has work, apart from what events bring.
-    #[inline]
+    #[inline(always)]
     pub fn deadline(&self) -> Option<Instant> {
         // Every round asks twice.
         let timers = (self.context.transactions.deadline())

@@ -1,5 +1,7 @@
 //! The interface itself, and the DPC that drives it.
 
+use core::cell::Cell;
+
 use ironband_cm::{Management, Subject};
 use ironband_hca::verbs::{self, Event, Owner, QpEvent, Tag, Verbs};
 use ironband_hca::{Arena, BufferPool, BufferQueue, Id, Instant, Platform, Random, Usage};
@@ -62,6 +64,9 @@ pub struct Ipoib<'m> {
     pub(crate) must_poll: bool,
     /// Packets received in this round.
     received: usize,
+    /// The first timer when [`Self::deadline`] last looked, which saves the next step looking. A
+    /// timer set since then waits for the step after.
+    known_timer: Cell<Option<Instant>>,
     /// smoltcp was refused a token in this round.
     pub(crate) wants_room: bool,
     pub(crate) is_send_armed: bool,
@@ -142,6 +147,7 @@ impl<'m> Ipoib<'m> {
             has_work: false,
             must_poll: false,
             received: 0,
+            known_timer: Cell::new(None),
             wants_room: false,
             is_send_armed: false,
         })
@@ -215,7 +221,7 @@ impl<'m> Ipoib<'m> {
         match event {
             QpEvent::Settled(Ok(())) => {
                 (self.queues.is_running, self.must_poll) = (true, true);
-                self.queues.refill();
+                self.queues.refill(false);
                 self.wake_broadcast();
             }
             QpEvent::Settled(Err(error)) => self.fail_queues(error),
@@ -237,7 +243,8 @@ impl<'m> Ipoib<'m> {
             self.received += self.poll_receives();
         }
         let notice = self.manager.next_notice(cm);
-        if notice.is_some() || self.has_chores() || self.next_timer() <= now {
+        let timer = self.known_timer.take().unwrap_or_else(|| self.next_timer());
+        if notice.is_some() || self.has_chores() || timer <= now {
             self.run_control(notice, cm);
         }
         if self.outbox.is_backlogged() {
@@ -317,7 +324,7 @@ impl<'m> Ipoib<'m> {
         };
         let (send_cq, receive_cq) = (open.send_cq, open.receive_cq);
 
-        self.queues.refill();
+        self.queues.refill(self.received > 0);
         let is_held_up = self.outbox.is_backlogged() || self.connections.congested > 0;
         if core::mem::take(&mut self.wants_room) || is_held_up {
             self.await_room(send_cq);
@@ -371,7 +378,9 @@ impl<'m> Ipoib<'m> {
         if self.has_work || self.has_chores() || is_readable {
             return Some(Instant::ZERO);
         }
-        self.next_timer().if_ever()
+        let timer = self.next_timer();
+        self.known_timer.set(Some(timer));
+        timer.if_ever()
     }
 
     /// The addresses that smoltcp's interface should have.

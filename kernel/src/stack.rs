@@ -110,9 +110,10 @@ impl<'m> Stack<'m> {
 
     /// When the DPC next has work; [`Instant::NEVER`] if only an event can bring any.
     pub fn deadline(&self) -> Instant {
-        (self.net.borrow().deadline())
-            .or_earlier(self.management.borrow().deadline())
-            .or_earlier(self.ipoib.borrow().deadline())
+        // An exclusive borrow is the cheaper kind.
+        let net = self.net.borrow_mut().deadline();
+        let both = net.or_earlier(self.management.borrow_mut().deadline());
+        both.or_earlier(self.ipoib.borrow_mut().deadline())
     }
 
     /// Closes the layers from the top down, and then has the driver stop the card.

@@ -47,3 +47,15 @@ fn a_connected_window_holds_several_of_the_largest_segments() {
     ));
     assert!(most >= 5, "{most}");
 }
+
+#[test]
+fn receive_buffers_are_posted_again_in_small_batches_and_all_of_them_at_rest() {
+    let (mut cluster, [a, b]) = start("");
+    let posted = || used(b, "IPoIB receive buffers");
+    let (depth, mut least) = (posted(), usize::MAX);
+    let line = "ping 192.0.2.2 -q -c 101 -i 0";
+    assert!(command_while(&mut cluster, a, line, || least = least.min(posted())));
+    assert_eq!((depth, least), (224, 218));
+    cluster.run_for(seconds(2));
+    assert_eq!(posted(), depth);
+}

@@ -315,7 +315,7 @@ pub fn put_inline(wqe: Wqe<'_>, mut offset: usize, mut bytes: &[u8]) -> usize {
         segment.put32(data::COUNT, data::INLINE | part.len() as u32);
         (offset, bytes) = (offset + data::INLINE_HEADER + part.len(), rest);
     }
-    offset.next_multiple_of(SEGMENT)
+    (offset + SEGMENT - 1) & !(SEGMENT - 1)
 }
 
 /// For bytes that fit in the chunk.

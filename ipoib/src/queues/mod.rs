@@ -26,6 +26,9 @@ pub(crate) const SHARED_QUEUE: u64 = 4;
 /// The longest frame that a datagram holds.
 pub(crate) const DATAGRAM_LEN_MAX: usize = Mtu::B4096.bytes();
 
+/// So under 4% of the datagram receive buffers wait to be posted.
+const REFILLS_PER_LAP: usize = 32;
+
 pub(crate) const fn tag(token: u64) -> Tag {
     Tag {
         owner: Owner::Ipoib,
@@ -220,11 +223,15 @@ impl<'m> Queues<'m> {
         let _ = self.verbs.poll_cq(cq, into);
     }
 
-    /// Posts every free receive buffer.
+    /// Posts the free receive buffers. While packets arrive, a few datagram buffers may wait for
+    /// more to share the cost.
     #[inline(always)]
-    pub(crate) fn refill(&self) {
+    pub(crate) fn refill(&self, is_receiving: bool) {
         let Some(open) = &self.open else { return };
-        self.refill_one(ReceiveQueue::Qp(open.qp), self.datagram_buffers);
+        let batch = self.depths.receives as usize / REFILLS_PER_LAP;
+        if !is_receiving || self.datagram_buffers.available() >= batch {
+            self.refill_one(ReceiveQueue::Qp(open.qp), self.datagram_buffers);
+        }
         if let Some(shared) = open.shared {
             self.refill_one(ReceiveQueue::Shared(shared), self.connected_buffers);
         }

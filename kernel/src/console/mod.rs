@@ -86,7 +86,9 @@ impl Screen<'_> {
     #[inline(always)]
     fn is_idle(&self) -> bool {
         match (self.awaits_key.get(), self.up_at.get(), self.node.stack()) {
-            (true, Some(generation), Ok(stack)) => stack.ipoib.borrow().generation() == generation,
+            (true, Some(generation), Ok(stack)) => {
+                stack.ipoib.borrow_mut().generation() == generation
+            }
             _ => false,
         }
     }
