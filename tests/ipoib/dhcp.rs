@@ -27,7 +27,7 @@ fn option(message: &[u8], wanted: u8) -> &[u8] {
 }
 
 /// The address for a client is the last byte of its identifier.
-fn answer(request: &[u8]) -> Vec<u8> {
+fn answer(request: &[u8], mask_end: u8) -> Vec<u8> {
     let has_address = request[12..16] != [0; 4];
     assert_eq!(
         request[..3],
@@ -48,7 +48,9 @@ fn answer(request: &[u8]) -> Vec<u8> {
     } else {
         5
     };
-    reply.extend([53, 1, kind, 54, 4, 192, 0, 2, 254, 1, 4, 255, 255, 255, 0]);
+    reply.extend([
+        53, 1, kind, 54, 4, 192, 0, 2, 254, 1, 4, 255, 255, 255, mask_end,
+    ]);
     reply.extend([3, 4, 192, 0, 2, 254, 51, 4, 0, 0, 0, LEASE_S, 255]);
     ipv4_frame(
         [SERVER, Ipv4Addr::BROADCAST],
@@ -65,6 +67,17 @@ fn serve(
     nodes: &[Member],
     span: Duration,
 ) -> Vec<Ipv4Addr> {
+    serve_with_mask(cluster, server, nodes, span, 0)
+}
+
+/// `mask_end` is the last byte of the subnet mask.
+fn serve_with_mask(
+    cluster: &mut Cluster,
+    server: &Stranger,
+    nodes: &[Member],
+    span: Duration,
+    mask_end: u8,
+) -> Vec<Ipv4Addr> {
     let (end, mut destinations) = (cluster.bench.now() + span, Vec::new());
     while cluster.bench.now() < end {
         for packet in capture(cluster, |cluster| {
@@ -73,7 +86,7 @@ fn serve(
             let frame = packet.payload();
             let reply = if frame.starts_with(&IPV4) && frame[13] == UDP && frame[27] == 67 {
                 destinations.push(Ipv4Addr::from(*frame[20..].first_chunk::<4>().unwrap()));
-                answer(&frame[MESSAGE_AT..])
+                answer(&frame[MESSAGE_AT..], mask_end)
             } else if frame.starts_with(&ARP) && frame.ends_with(&SERVER.octets()) {
                 server.arp_request(SERVER, SERVER)
             } else {
@@ -132,23 +145,26 @@ fn a_lease_is_renewed_with_its_server_and_lost_without_it() {
 }
 
 #[test]
-fn the_last_neighbour_is_not_sent_to_once_the_lease_that_led_to_it_is_lost() {
-    let (mut cluster, [_peer]) = start("");
+fn a_neighbour_that_a_renewal_puts_beyond_the_prefix_is_reached_by_the_gateway() {
+    let (mut cluster, [peer]) = start("");
     let server = Stranger::new(&mut cluster);
-    let a = add(&mut cluster, "client_id=20:00:4d");
+    let a = add(&mut cluster, "client_id=20:00:c8");
     serve(&mut cluster, &server, &[a], seconds(10));
-    let sender = a.spawn(async |node| {
-        let client = node.client().unwrap();
-        let stream = client
-            .tcp_connect(([192, 0, 2, 1], 9).into())
-            .await
-            .unwrap();
-        while stream.write(b"x").await.is_ok() {
-            node.task().sleep(Duration::from_millis(100)).await;
-        }
+    a.type_text("ping 192.0.2.1 -q -c 3000 -i 0.02 -W 1\r");
+    let prefix = || {
+        a.node
+            .layers(|_, _, ipoib| ipoib.addresses().ipv4.unwrap().prefix_len())
+    };
+    let is_renewed = (0..300).any(|_| {
+        serve_with_mask(&mut cluster, &server, &[a], Duration::from_millis(100), 128);
+        prefix() == Some(25)
     });
-    cluster.wait(seconds(LEASE_S.into()), || status(a) == Status::NoLease);
-    let packets = capture(&mut cluster, |cluster| cluster.finish(sender));
-    let is_to_peer = |frame: &[u8]| frame.starts_with(&IPV4) && frame[20..24] == [192, 0, 2, 1];
-    assert!(!packets.iter().any(|packet| is_to_peer(packet.payload())));
+    assert!(is_renewed);
+    let packets = capture(&mut cluster, |cluster| cluster.run_for(seconds(1)));
+    let pings = packets.iter().filter(|packet| {
+        packet.payload().starts_with(&IPV4) && packet.payload()[20..24] == [192, 0, 2, 1]
+    });
+    let lids: Vec<_> = pings.map(|ping| ping.headers().lrh.dlid).collect();
+    assert!(peer.counter("net.icmp_echo_requests") > 0 && !lids.is_empty());
+    assert!(!lids.contains(&link(peer).lid.0));
 }
