@@ -190,6 +190,8 @@ impl<'m> Management<'m> {
 
     #[inline(never)]
     fn work(&mut self, now: Instant) {
+        // Answers to an application's own queries must not take the room of the requests to come.
+        self.sma.step(&mut self.context);
         self.transport.open_due(&mut self.context);
         for lane in LaneId::all() {
             if self.transport.is_awake(lane) {

@@ -403,3 +403,25 @@ fn trap_is_answered_by_its_repress() {
         .unwrap();
     assert_eq!(outcome(&rig, a, exchange), Ok(repress));
 }
+
+#[test]
+fn an_applications_own_queries_do_not_hold_up_the_cards_agent() {
+    let (rig, node, _) = Rig::pair(1);
+    let script = Script::new(&rig, node);
+    let query = || {
+        let mut buffer = node.buffers.take().unwrap();
+        assert!(buffer.extend(&Mad::new(1, 1, 1, 0x11).0));
+        node.verbs().process_mad(PORT, buffer, None, u64::MAX)
+    };
+    let counters = Mad::new(4, 1, 1, 0x12).with(41, 1, 1u8);
+
+    while query().is_ok() {}
+    rig.run(MOMENT);
+    script.send(counters.with_tid(1));
+    assert_eq!(script.mads().iter().map(Mad::tid).collect::<Vec<_>>(), [1]);
+
+    // These are still in the card when the request comes.
+    (0..8).for_each(|_| query().unwrap());
+    script.send(counters.with_tid(2));
+    assert_eq!(script.mads().iter().map(Mad::tid).collect::<Vec<_>>(), [2]);
+}

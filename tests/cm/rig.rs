@@ -241,7 +241,7 @@ impl Node {
             driver,
             client: management.open_client().unwrap().id(),
             management: management.into(),
-            buffers: BufferPool::new(arena, host, "test buffers", 256, 64).unwrap(),
+            buffers: BufferPool::new(arena, host, "test buffers", 256, 256).unwrap(),
             queues: Cell::new(None),
             last_token: Cell::new(0),
             withheld: RefCell::new(None),

@@ -267,6 +267,13 @@ fn a_new_qkey_takes_effect() {
 }
 
 #[test]
+fn arming_a_made_up_cq_is_refused() {
+    let (_rig, node, _) = Rig::pair();
+    let armed = node.verbs.arm_cq(ironband_hca::Id::from_bits(u64::MAX));
+    assert_eq!(armed, Err(Error::Stale));
+}
+
+#[test]
 fn a_domain_outlives_its_handle_until_its_last_address_handle_goes() {
     let (_rig, node, _) = Rig::pair();
     let idle = node.in_use();

@@ -140,6 +140,8 @@ impl<'m> Sma<'m> {
             self.reply(context, processed);
             any = true;
         }
+        // Some may have answered an application's own queries.
+        self.unanswered = self.unanswered.max(self.requests.len());
         any
     }
 

@@ -10,7 +10,8 @@ use syn::{Error, FnArg, ItemFn, Pat, ReturnType, parse_macro_input, parse_quote}
 /// few huge functions that result spill their registers and need long offsets, and take a fifth
 /// more room. The future also holds its arguments once, where an `async fn`'s holds them twice.
 ///
-/// It owns every argument until it ends or is dropped, as an `async fn`'s does.
+/// It owns every argument until it ends or is dropped, as an `async fn`'s does, but drops
+/// them from first to last.
 #[proc_macro_attribute]
 pub fn outline(_: TokenStream, function: TokenStream) -> TokenStream {
     let function = parse_macro_input!(function as ItemFn);

@@ -3,10 +3,11 @@
 
 use core::marker::PhantomData;
 
+use super::placed::Placed;
 use super::{Arena, Id, OutOfMemory};
 use crate::Instant;
 
-pub struct Deadlines<'m, K>(&'m mut Heap<'m>, PhantomData<fn() -> K>);
+pub struct Deadlines<'m, K>(Placed<'m, Heap<'m>>, PhantomData<fn() -> K>);
 
 impl<'m, K> Deadlines<'m, K> {
     /// `capacity` is that of the pool whose ids it will hold.
@@ -67,7 +68,7 @@ struct Heap<'m> {
 
 impl<'m> Heap<'m> {
     /// After `None` the arena has the error.
-    fn new(arena: &mut Arena<'m>, name: &'static str, capacity: usize) -> Option<&'m mut Self> {
+    fn new(arena: &mut Arena<'m>, name: &'static str, capacity: usize) -> Option<Placed<'m, Self>> {
         let entries = arena.slice(name, capacity, |_| (Instant::ZERO, Id::new(0, 0)));
         let heap = Self {
             first: Instant::NEVER,
@@ -75,7 +76,7 @@ impl<'m> Heap<'m> {
             len: 0,
             positions: arena.slice(name, capacity, |_| None).ok()?,
         };
-        arena.place(name, heap).ok()
+        Placed::new(arena, name, heap)
     }
 
     fn set(&mut self, id: Id<()>, due: Instant) {

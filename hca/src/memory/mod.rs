@@ -5,6 +5,7 @@ mod buffer;
 mod deadlines;
 mod fifo;
 mod map;
+mod placed;
 mod pool;
 mod slots;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use core::hash::{Hash, Hasher};
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
+use super::placed::Placed;
 use super::slots::Slots;
 use super::{Arena, OutOfMemory};
 
@@ -112,7 +113,7 @@ impl<K> fmt::Debug for Handle<K> {
 
 /// A fixed number of `T`s, named by `Id<K>`. The slot that has been free longest is reused first.
 pub struct Pool<'m, T, K = T> {
-    slots: &'m mut Slots<'m>,
+    slots: Placed<'m, Slots<'m>>,
     /// One for each slot, and initialised while that is taken.
     values: &'m mut [MaybeUninit<T>],
     kind: PhantomData<fn() -> K>,

@@ -1,6 +1,7 @@
 //! Which of a pool's slots are taken. It knows nothing of their values, so that one copy of its
 //! code serves every pool.
 
+use super::placed::Placed;
 use super::{Arena, PoolFull, Usage};
 
 /// No slot has this index.
@@ -20,7 +21,11 @@ pub(super) struct Slots<'m> {
 impl<'m> Slots<'m> {
     /// After `None` the arena has the error.
     #[inline(never)]
-    pub fn new(arena: &mut Arena<'m>, name: &'static str, capacity: usize) -> Option<&'m mut Self> {
+    pub fn new(
+        arena: &mut Arena<'m>,
+        name: &'static str,
+        capacity: usize,
+    ) -> Option<Placed<'m, Self>> {
         // No arena has room for that many, so it is refused like any other excess.
         let capacity = u32::try_from(capacity).map_or(usize::MAX, |_| capacity);
         let words = arena.slice(name, capacity, |index| GENERATION | (index as u64 + 1));
@@ -31,7 +36,7 @@ impl<'m> Slots<'m> {
             last_free: capacity.saturating_sub(1) as u32,
             used: 0,
         };
-        arena.place(name, slots).ok()
+        Placed::new(arena, name, slots)
     }
 
     #[inline(always)]

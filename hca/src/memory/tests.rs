@@ -277,3 +277,23 @@ fn buffers_return_to_their_pool_once_however_they_are_chained_and_queued() {
     drop((loose, queues));
     assert_eq!(pool.available(), COUNT);
 }
+
+#[test]
+fn collections_serve_where_a_shorter_lifetime_is_asked_for() {
+    type Both<'m> = (Pool<'m, u8>, Deadlines<'m, u8>);
+    fn shorten<'short, 'long: 'short>(both: Both<'long>) -> Both<'short> {
+        both
+    }
+    fn shared(_: &(impl Send + Sync)) {}
+
+    let mut memory = memory();
+    let mut arena = Arena::new(&mut memory);
+    let pool = Pool::new(&mut arena, "bytes", 1).unwrap();
+    let (mut pool, mut timers) = shorten((pool, Deadlines::new(&mut arena, "timers", 1).unwrap()));
+    shared(&pool);
+    shared(&timers);
+    let id = pool.insert(7).unwrap();
+    timers.set(id, Instant::ZERO);
+    assert_eq!(timers.pop_due(Instant::ZERO), Some(id));
+    assert_eq!(pool.remove(id), Some(7));
+}

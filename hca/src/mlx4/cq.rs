@@ -102,7 +102,7 @@ impl Driver<'_> {
     }
 
     pub fn arm_cq(&mut self, id: Id<Cq>) -> Result<(), Error> {
-        let number = self.numbers.cq + id.index() as u32;
+        let number = self.numbers.cq.wrapping_add(id.index() as u32);
         let Some(cq) = self.cqs.get_mut_inline(id).filter(|cq| !cq.life.closing) else {
             return Err(Error::Stale);
         };

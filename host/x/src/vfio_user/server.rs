@@ -185,11 +185,9 @@ impl Serving {
             let ready = if since(self.epoch) < awake_until {
                 time.leave_out(|| self.linger(wake, awake_until))?
             } else {
+                time.publish();
                 self.wait(wake, false)?
             };
-            if ready[1..].contains(&true) {
-                awake_until = since(self.epoch) + LINGER;
-            }
             self.world.advance(since(self.epoch));
             for (socket, _) in self
                 .sockets
@@ -201,6 +199,9 @@ impl Serving {
             }
             self.world.advance(since(self.epoch));
             self.write_capture()?;
+            if ready[1..].contains(&true) {
+                awake_until = since(self.epoch) + LINGER;
+            }
             if ready[0] {
                 let _ = rustix::io::read(wake, &mut [0; 8]);
                 loop {

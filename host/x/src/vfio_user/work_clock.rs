@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Any thread may read it. It moves when the model's thread begins a spin.
+/// Any thread may read it. It moves when the model's thread begins to spin or to sleep.
 #[derive(Clone, Default)]
 pub(crate) struct WorkClock(Arc<AtomicU64>);
 
@@ -24,10 +24,16 @@ pub(super) struct Timekeeper {
 }
 
 impl Timekeeper {
-    pub(super) fn leave_out<T>(&mut self, spin: impl FnOnce() -> T) -> T {
-        let start = processor_time();
-        let worked = start.saturating_sub(self.spun);
+    /// Brings the clock up to date, and returns the thread's whole processor time.
+    pub(super) fn publish(&self) -> Duration {
+        let used = processor_time();
+        let worked = used.saturating_sub(self.spun);
         self.clock.0.store(worked.as_nanos() as u64, Relaxed);
+        used
+    }
+
+    pub(super) fn leave_out<T>(&mut self, spin: impl FnOnce() -> T) -> T {
+        let start = self.publish();
         let result = spin();
         self.spun += processor_time().saturating_sub(start);
         result
@@ -53,7 +59,7 @@ mod tests {
         keeper.leave_out(|| burn(span));
         let before = keeper.clock.read();
         burn(span);
-        keeper.leave_out(|| ());
+        keeper.publish();
         assert!(keeper.clock.read() >= before + span);
         assert!(keeper.clock.read() + span <= processor_time());
     }
