@@ -9,11 +9,17 @@ use ironband_x86::{Client, Connection, Duration, Error, Options};
 use crate::verbs::filled;
 use crate::{MESSAGE_BYTES, SERVICE_PORT, mark, message};
 
-/// Round trips over all connections together, and again over all neighbours.
+/// Round trips over all connections together.
 pub const MESSAGES: usize = 2000;
+/// Round trips over all neighbours together. ARP confirms each neighbour every ten seconds, so a
+/// much shorter run would charge a whole period's requests to its few datagrams.
+const DATAGRAMS: usize = 10_000;
 const CONNECTIONS_MAX: usize = 1000;
-/// How many connections are being made or closed at a time.
-const AT_ONCE: usize = 32;
+/// How many connections are being made or closed at a time, in a timed run.
+pub const AT_ONCE: usize = 32;
+/// The same in a counted run. With more, the count depends on how many of them share a round, which
+/// the host's timing decides, and a cost of the round that grows with the pools is divided among them.
+pub const IN_TURN: usize = 1;
 /// As cmtime's.
 const OPTIONS: Options = Options::DEFAULT.with_depths(1, 1);
 /// One Linux host answers for the addresses from here on, and echoes.
@@ -33,8 +39,11 @@ fn slots(count: usize) -> &'static [Slot] {
     &SLOTS.0[..count]
 }
 
-/// Runs `job` for each number below `count`.
-async fn each(count: usize, job: impl AsyncFn(usize) -> Result<(), Error>) -> Result<(), Error> {
+/// Runs `job` for each number below `count`, `N` at a time.
+async fn each<const N: usize>(
+    count: usize,
+    job: impl AsyncFn(usize) -> Result<(), Error>,
+) -> Result<(), Error> {
     let next = Cell::new(0);
     let worker = async || {
         while next.get() < count {
@@ -42,18 +51,18 @@ async fn each(count: usize, job: impl AsyncFn(usize) -> Result<(), Error>) -> Re
         }
         Ok(())
     };
-    join_array::<_, AT_ONCE>(core::array::from_fn(|_| worker()))
+    join_array::<_, N>(core::array::from_fn(|_| worker()))
         .await
         .into_iter()
         .collect()
 }
 
-async fn connect_all(
+async fn connect_all<const N: usize>(
     client: &Client<'static>,
     server: SocketAddr,
     slots: &[Slot],
 ) -> Result<(), Error> {
-    each(slots.len(), async |index| {
+    each::<N>(slots.len(), async |index| {
         let connection = client.connection(&OPTIONS)?;
         connection.connect(server, &message(index)).await?;
         assert!(
@@ -69,8 +78,8 @@ async fn connect_all(
     .await
 }
 
-async fn close_all(slots: &[Slot]) -> Result<(), Error> {
-    each(slots.len(), async |index| {
+async fn close_all<const N: usize>(slots: &[Slot]) -> Result<(), Error> {
+    each::<N>(slots.len(), async |index| {
         let connection = slots[index].take().ok_or(Error::Closed)?;
         connection.disconnect().await?;
         connection.close().await;
@@ -98,8 +107,8 @@ async fn outlast_timewait(client: &Client<'_>) {
 pub async fn time(client: &Client<'static>, server: SocketAddr, count: usize) -> Result<(), Error> {
     let (node, slots) = (client.node(), slots(count));
     let started = node.now();
-    connect_all(client, server, slots).await?;
-    close_all(slots).await?;
+    connect_all::<AT_ONCE>(client, server, slots).await?;
+    close_all::<AT_ONCE>(slots).await?;
     writeln!(
         node,
         "bench: connected time_us={}",
@@ -124,9 +133,9 @@ pub async fn count(
         client.path_to(address).await?;
     }
     mark::put::<{ mark::PHASE }>();
-    connect_all(client, server, slots).await?;
+    connect_all::<IN_TURN>(client, server, slots).await?;
     mark::put::<{ mark::PHASE }>();
-    for number in 0..MESSAGES {
+    for number in 0..DATAGRAMS {
         let mut echo = [0; MESSAGE_BYTES];
         socket
             .send_to(
@@ -150,14 +159,18 @@ pub async fn count(
         slot.set(Some(connection));
     }
     mark::put::<{ mark::PHASE }>();
-    close_all(slots).await?;
+    close_all::<IN_TURN>(slots).await?;
     mark::put::<{ mark::PHASE }>();
     outlast_timewait(client).await;
     Ok(())
 }
 
 /// The other end of each run, with the same marks.
-pub async fn serve(client: &Client<'static>, count: usize, messages: usize) -> Result<(), Error> {
+pub async fn serve<const N: usize>(
+    client: &Client<'static>,
+    count: usize,
+    messages: usize,
+) -> Result<(), Error> {
     let (slots, listener) = (slots(count), client.listen(SERVICE_PORT)?);
     writeln!(client.node(), "bench: ready");
     loop {
@@ -178,7 +191,7 @@ pub async fn serve(client: &Client<'static>, count: usize, messages: usize) -> R
             slots[index].set(Some(connection));
             Ok(())
         };
-        each(count, accept).await?;
+        each::<N>(count, accept).await?;
         mark::put::<{ mark::PHASE }>();
         // The datagrams go to another host.
         mark::put::<{ mark::PHASE }>();
@@ -198,7 +211,7 @@ pub async fn serve(client: &Client<'static>, count: usize, messages: usize) -> R
             connection.close().await;
             Ok(())
         };
-        each(count, close).await?;
+        each::<N>(count, close).await?;
         mark::put::<{ mark::PHASE }>();
         outlast_timewait(client).await;
         writeln!(client.node(), "bench: done");

@@ -58,8 +58,11 @@ async fn main(node: Node<'static>, job: &str, count: usize) -> Result<(), Error>
             })
             .await
         }
-        "accept" => connections::serve(client, count, 0).await,
-        "serve" => connections::serve(client, count, connections::MESSAGES).await,
+        "accept" => connections::serve::<{ connections::AT_ONCE }>(client, count, 0).await,
+        "serve" => {
+            connections::serve::<{ connections::IN_TURN }>(client, count, connections::MESSAGES)
+                .await
+        }
         _ => panic!("there is no job {job:?}"),
     }
 }

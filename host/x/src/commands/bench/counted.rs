@@ -20,7 +20,7 @@ const WINDOWS: usize = 9;
 /// Between the phase marks of a run, with the number of each if it is not that of the connections.
 const SCALE_PHASES: [(&str, Option<usize>); 4] = [
     ("connect", None),
-    ("UDP round trip", Some(2000)),
+    ("UDP round trip", Some(10_000)),
     ("RC round trip", Some(2000)),
     ("close", None),
 ];
