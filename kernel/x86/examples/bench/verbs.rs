@@ -1,4 +1,4 @@
-//! The data path, call by call. `bench.c` does the same through libibverbs.
+//! The data path, call by call. `bench-verbs.c` does the same through libibverbs.
 
 use core::hint::black_box;
 use core::net::SocketAddr;

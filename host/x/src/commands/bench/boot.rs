@@ -1,19 +1,15 @@
-//! From power-on to the first ping reply, and the memory that the firmware then uses.
+//! `boot`: from power-on to the first ping reply.
 
 use std::fs;
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::report::{Footprint, Row};
-use super::rig::{Guest, Rig, address, number};
+use super::report::Row;
+use super::rig::{Guest, Rig, address};
 use crate::tools::linux;
-use crate::{firmware, process};
 
 /// Linux and the firmware leave a card alone for this long after resetting it. iPXE does not.
 const RESET_WAIT_MS: f64 = 1000.0;
-const KIB: f64 = 1024.0;
-const MODES: [&str; 2] = ["datagram", "connected"];
 
 /// Each node in turn is switched on, and pings one that is up already.
 pub(super) fn boot(rig: &Rig<'_>) -> Result<Vec<Row>> {
@@ -65,43 +61,4 @@ pub(super) fn boot(rig: &Rig<'_>) -> Result<Vec<Row>> {
         Row::new("boot", "total", "ms", ours.clone(), linux).detail(),
         Row::new("boot", "total, beside iPXE", "ms", ours, ipxe).detail(),
     ])
-}
-
-/// The pools are those of the default limits, and the rest is read from the stock firmware's ELF.
-pub(super) fn memory(rig: &Rig<'_>) -> Result<Vec<Footprint>> {
-    let (elf, stripped) = (firmware::build()?, rig.scratch.join("stripped"));
-    process::output(Command::new("strip").arg(&elf).arg("-o").arg(&stripped))?;
-    let sizes = process::output(Command::new("size").arg(&elf))?;
-    // Text, data and bss, and then their sum.
-    let loaded = sizes
-        .lines()
-        .nth(1)
-        .and_then(|line| line.split_whitespace().nth(3));
-    let loaded: f64 = loaded.context("`size` gave no sum")?.parse()?;
-
-    let guests = (1..)
-        .zip(MODES)
-        .map(|(host, mode)| rig.job(mode, host, "memory", mode));
-    let mut lab = rig.timed_lab(guests.collect::<Result<Vec<_>>>()?)?;
-    let mut footprints = Vec::new();
-    let mut add = |name: &str, bytes: f64| {
-        footprints.push(Footprint {
-            name: name.to_owned(),
-            kib: (bytes / KIB).ceil(),
-        });
-    };
-    add("stripped kernel", fs::metadata(stripped)?.len() as f64);
-    for mode in MODES {
-        let line = lab.line(mode, "bench: memory")?;
-        add(
-            &format!("{mode} mode"),
-            loaded + number(&line, "pools=")? + number(&line, "dma=")?,
-        );
-        add(
-            &format!("the card's own, {mode} mode"),
-            number(&line, "card=")?,
-        );
-    }
-    lab.finish()?;
-    Ok(footprints)
 }

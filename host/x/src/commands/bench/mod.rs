@@ -1,12 +1,18 @@
 //! `bench`: what the firmware costs beside Linux, as docs/benchmarks.md describes it.
 
 mod boot;
-mod counted;
+mod connect;
 mod counter;
+mod memory;
+mod pair;
+mod ping;
 mod publish;
 mod report;
 mod rig;
-mod timed;
+mod scale;
+mod tcp;
+mod udp;
+mod verbs;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -18,23 +24,39 @@ use clap::ValueEnum;
 use crate::terminal::progress;
 use crate::tools::qemu::Accel;
 use crate::{Failure, Verdict, say};
-use report::Report;
+use report::{Report, Row};
 use rig::Rig;
-use timed::Linux;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "snake_case")]
 enum Name {
     Verbs,
+    VerbsMlx5,
     Bus,
+    Rpc,
     UdpEcho,
     PingRtt,
     TcpStream,
+    TcpLoss,
     Connect,
     Boot,
     Scale,
+    Sm,
     Memory,
 }
+
+type Run = fn(&Rig<'_>) -> Result<Vec<Row>>;
+
+/// Each run, after the benchmarks that it has rows for.
+const RUNS: &[(&[Name], Run)] = &[
+    (&[Name::Verbs, Name::Bus], verbs::verbs),
+    (&[Name::UdpEcho], udp::udp_echo),
+    (&[Name::PingRtt], ping::ping_rtt),
+    (&[Name::TcpStream], tcp::tcp_stream),
+    (&[Name::Connect], connect::connect),
+    (&[Name::Boot], boot::boot),
+    (&[Name::Scale], scale::scale),
+];
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Args {
@@ -116,37 +138,15 @@ fn measure(rig: &Rig<'_>, report: &mut Report) -> Result<()> {
         let label = name.to_possible_value()?;
         wanted(name).then(|| progress(format!("Measuring {}", label.get_name())))
     };
-    if let Some(_progress) = begin(Name::Verbs).or_else(|| begin(Name::Bus)) {
-        let mut rows = counted::verbs(rig)?;
-        rows.retain(|row| Name::from_str(row.name, false).is_ok_and(wanted));
-        report.rows.append(&mut rows);
-    }
-    if let Some(_progress) = begin(Name::UdpEcho) {
-        report.rows.extend(counted::udp_echo(rig)?);
-    }
-    let mut hosts = None;
-    for (name, run) in [
-        (
-            Name::PingRtt,
-            timed::ping_rtt as fn(&Rig<'_>, &mut Linux) -> _,
-        ),
-        (Name::TcpStream, timed::tcp_stream),
-        (Name::Connect, timed::connect),
-    ] {
-        if let Some(_progress) = begin(name) {
-            let linux = hosts.take().map_or_else(|| Linux::boot(rig), Ok)?;
-            report.rows.extend(run(rig, hosts.insert(linux))?);
+    for (names, run) in RUNS {
+        if let Some(_progress) = names.iter().copied().find_map(begin) {
+            let mut rows = run(rig)?;
+            rows.retain(|row| Name::from_str(row.name, false).is_ok_and(wanted));
+            report.rows.append(&mut rows);
         }
     }
-    hosts.map_or(Ok(()), Linux::finish)?;
-    if let Some(_progress) = begin(Name::Boot) {
-        report.rows.extend(boot::boot(rig)?);
-    }
-    if let Some(_progress) = begin(Name::Scale) {
-        report.rows.extend(counted::scale(rig)?);
-    }
     if let Some(_progress) = begin(Name::Memory) {
-        report.memory = boot::memory(rig)?;
+        report.memory = memory::memory(rig)?;
     }
     Ok(())
 }

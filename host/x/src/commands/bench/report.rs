@@ -5,16 +5,26 @@ use std::fmt::Write;
 use serde_json::{Map, Value, json};
 
 /// Each ratio, what it compares with, and the most that it should be.
-pub(super) const TARGETS: [(&str, &str, f64); 8] = [
-    ("verbs", "rdma-core's mlx4 provider", 0.4),
-    ("bus", "rdma-core's mlx4 provider", 1.0),
+pub(super) const TARGETS: [(&str, &str, f64); 12] = [
+    ("verbs", "rdma-core's mlx4 provider", 0.35),
+    (
+        "verbs_mlx5",
+        "rdma-core's mlx5 provider at its fastest",
+        0.6,
+    ),
+    ("bus", "rdma-core", 1.0),
+    ("rpc", "Linux with a C server on librdmacm", 0.15),
     ("udp_echo", "Linux with a C echo server", 0.1),
-    ("ping_rtt", "Linux to Linux", 0.5),
+    ("ping_rtt", "Linux to Linux", 0.4),
     ("tcp_stream", "Linux to Linux", 0.5),
-    ("connect", "cmtime", 0.33),
-    ("boot", "Linux", 0.25),
-    ("scale", "itself with 100", 1.2),
+    ("tcp_loss", "Linux to Linux", 3.0),
+    ("connect", "cmtime", 0.1),
+    ("boot", "Linux", 0.1),
+    ("scale", "itself with 100", 1.1),
+    ("sm", "OpenSM", 0.5),
 ];
+
+pub(super) const INSTRUCTIONS: &str = "instructions";
 
 pub(super) fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();

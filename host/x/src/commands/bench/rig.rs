@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ironband_model::Family;
 use ironband_settings::command::APP_FAILED;
 use serde_json::json;
 
@@ -18,7 +19,7 @@ use crate::{Failure, firmware, project};
 
 /// For anything that a guest is asked, on a crowded host.
 const TIMEOUT: Duration = Duration::from_secs(300);
-const PROGRAM: &str = "host/x/src/commands/bench/bench.c";
+const PROGRAMS: &str = "host/x/src/commands/bench/linux";
 /// The first release that can load counter.c.
 const QEMU_MIN: (u32, u32) = (11, 1);
 const START_PORT: u16 = 7000;
@@ -43,9 +44,9 @@ impl Guest {
         Self(format!("[nodes.{name}]\nkind = '{kind}'\n"))
     }
 
-    /// It has `bench`, from bench.c.
-    pub(super) fn linux(name: &str) -> Self {
-        Self::new(name, "linux").with("programs", [PROGRAM])
+    /// It has the command `bench-PROGRAM`.
+    pub(super) fn linux(name: &str, program: &str) -> Self {
+        Self::new(name, "linux").with("programs", [format!("{PROGRAMS}/bench-{program}.c")])
     }
 
     /// The stock firmware.
@@ -57,6 +58,10 @@ impl Guest {
     /// JSON's strings, and its lists of them, are also TOML's.
     pub(super) fn with(self, key: &str, value: impl serde::Serialize) -> Self {
         Self(format!("{}{key} = {}\n", self.0, json!(value)))
+    }
+
+    pub(super) fn on(self, family: Family) -> Self {
+        self.with("card.family", family.to_string())
     }
 
     pub(super) fn counted_by<'a>(self, counter: impl Into<Option<&'a Counter>>) -> Self {
@@ -246,9 +251,9 @@ impl Bench {
         self.run(node, &script).map(drop)
     }
 
-    /// Starts one of bench.c's servers.
-    pub(super) fn serve(&mut self, node: &str, service: &str) -> Result<()> {
-        self.run(node, &format!("bench {service} &"))?;
+    /// Starts a server on a Linux node.
+    pub(super) fn serve(&mut self, node: &str, command: &str) -> Result<()> {
+        self.run(node, &format!("{command} &"))?;
         self.await_ready(&[node])
     }
 

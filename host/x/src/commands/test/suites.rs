@@ -65,7 +65,7 @@ pub(super) const ALL: &[Suite] = &[
     },
     Suite {
         name: "bench",
-        long: false,
+        long: true,
         run: |tally, _| {
             tally.test("bench, one short pass", bench::check);
             Ok(())

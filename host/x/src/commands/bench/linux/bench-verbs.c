@@ -1,34 +1,10 @@
-/* Linux's side of `./x.py bench`: verbs ADDRESS | echo | discard | stream ADDRESS BYTES.
- * The firmware's side of `verbs` is kernel/x86/examples/bench/verbs.rs. */
-#include <arpa/inet.h>
-#include <errno.h>
+/* `bench-verbs ADDRESS`. The firmware's side is kernel/x86/examples/bench/verbs.rs. */
 #include <rdma/rdma_cma.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-#include <unistd.h>
 
-enum { ECHO_PORT = 7, DISCARD_PORT = 9, CHUNK_BYTES = 128 << 10 };
-enum { MESSAGE_BYTES = 32, BATCH = 16, DEPTH = 32, CQ_ENTRIES = 127, WINDOWS = 9, ROUNDS_PER_WINDOW = 8 };
+#include "bench.h"
+
+enum { BATCH = 16, DEPTH = 32, CQ_ENTRIES = 127, WINDOWS = 9, ROUNDS_PER_WINDOW = 8 };
 enum { PAUSE_US = 60000, PATIENCE_MIN_US = 2000, COMPLETION_TIMEOUT_US = 30000000 };
-#define SERVICE_PORT "7100"
-
-/* Signs to the instruction counter, counter.c. */
-enum { START, SEND, RECEIVE, SEND_COMPLETION, RECEIVE_COMPLETION, KEEP, PHASE };
-#define MARK(mark) __asm__ volatile("nopl %c0(%%rax)" ::"i"(0x49420000 + (mark)) : "memory")
-#define COUNTED(part, call) ({ MARK(START); int outcome = (call); MARK(part); outcome; })
-
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (printf("app: failed: %s (%s)\n", #condition, strerror(errno)), exit(1)))
-
-static long long now_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
-}
 
 static struct { char out[BATCH][MESSAGE_BYTES], in[BATCH][MESSAGE_BYTES]; } messages;
 
@@ -107,68 +83,12 @@ static void verbs_case(const char *server, int count, bool inlined)
     rdma_freeaddrinfo(address);
 }
 
-static int serve(int type, int port)
-{
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(port)};
-    int server = socket(AF_INET, type, 0);
-    CHECK(!bind(server, (struct sockaddr *)&address, sizeof address));
-    CHECK(type == SOCK_DGRAM || !listen(server, 1));
-    puts("bench: ready");
-    return server;
-}
-
-static char chunk[CHUNK_BYTES];
-
-static void echo(void)
-{
-    for (int server = serve(SOCK_DGRAM, ECHO_PORT);;) {
-        struct sockaddr_in peer;
-        socklen_t size = sizeof peer;
-        ssize_t bytes = recvfrom(server, chunk, sizeof chunk, 0, (struct sockaddr *)&peer, &size);
-        CHECK(bytes >= 0 && sendto(server, chunk, bytes, 0, (struct sockaddr *)&peer, size) == bytes);
-    }
-}
-
-static void discard(void)
-{
-    for (int server = serve(SOCK_STREAM, DISCARD_PORT);;) {
-        int peer = accept(server, NULL, NULL);
-        long long total = 0;
-        for (ssize_t bytes; (bytes = read(peer, chunk, sizeof chunk)); total += bytes)
-            CHECK(bytes > 0);
-        close(peer);
-        printf("bench: discarded bytes=%lld\n", total);
-    }
-}
-
-/* From the first byte until the peer has taken the last. */
-static void stream(const char *server, long long total)
-{
-    struct sockaddr_in address = {AF_INET, htons(DISCARD_PORT), {inet_addr(server)}, {0}};
-    int peer = socket(AF_INET, SOCK_STREAM, 0);
-    memset(chunk, 0x5a, sizeof chunk);
-    CHECK(!connect(peer, (struct sockaddr *)&address, sizeof address));
-    long long started = now_us();
-    for (long long left = total, bytes; left; left -= bytes)
-        CHECK((bytes = write(peer, chunk, left < CHUNK_BYTES ? left : CHUNK_BYTES)) > 0);
-    CHECK(!shutdown(peer, SHUT_WR) && read(peer, chunk, 1) == 0);
-    printf("result bytes=%lld time_us=%lld\n", total, now_us() - started);
-}
-
 int main(int count, char **words)
 {
-    if (count == 3 && !strcmp(words[1], "verbs")) {
-        for (int inlined = 0; inlined < 2; inlined++) {
-            verbs_case(words[2], 1, inlined);
-            verbs_case(words[2], BATCH, inlined);
-        }
-        puts("bench: done");
-    } else if (count == 2 && !strcmp(words[1], "echo")) {
-        echo();
-    } else if (count == 2 && !strcmp(words[1], "discard")) {
-        discard();
-    } else {
-        CHECK(count == 4 && !strcmp(words[1], "stream"));
-        stream(words[2], atoll(words[3]));
+    CHECK(count == 2);
+    for (int inlined = 0; inlined < 2; inlined++) {
+        verbs_case(words[1], 1, inlined);
+        verbs_case(words[1], BATCH, inlined);
     }
+    puts("bench: done");
 }
