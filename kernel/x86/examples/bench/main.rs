@@ -5,11 +5,13 @@
 #![no_main]
 
 mod connections;
+mod rpc;
+mod udp;
 mod verbs;
 
 use core::net::{Ipv4Addr, SocketAddr};
 
-use ironband_x86::{Client, Error, Limits, Node, Options, memory_use};
+use ironband_x86::{Client, Duration, Error, Limits, Node, memory_use};
 
 const SERVICE_PORT: u16 = 7100;
 /// A client starts a run for each datagram that it gets here.
@@ -17,23 +19,29 @@ const START_PORT: u16 = 7000;
 const MESSAGE_BYTES: usize = 32;
 /// For the peers and buffers that are not among those counted.
 const SPARE: usize = 64;
+const CONNECTIONS_MAX: usize = 1000;
+const TIMEWAIT_POLL: Duration = Duration::from_millis(100);
 
 ironband_x86::entry!(@define |computer| {
     let name = computer.command_line().split_once("name=").map_or("", |(_, rest)| rest);
     let name = name.split(' ').next().unwrap_or_default();
     let (job, count) = name.split_once('-').unwrap_or((name, "0"));
     let count = count.parse().expect("a number of connections");
-    computer.run(&limits(count), async |node| main(node, job, count).await)
+    computer.run(&limits(job, count), async |node| main(node, job, count).await)
 });
 
 /// The pools grow with the work, so that a scan of one would show.
-fn limits(connections: usize) -> Limits {
+fn limits(job: &str, count: usize) -> Limits {
     let mut limits = Limits::DEFAULT;
-    if connections != 0 {
-        limits.endpoints = connections;
-        limits.endpoint_options = Options::DEFAULT.with_depths(1, 1);
-        limits.small_buffers.count = connections + SPARE;
-        limits.ipoib.neighbours = connections + SPARE;
+    if count != 0 {
+        (limits.endpoints, limits.tasks) = (count, count);
+        limits.small_buffers.count = 2 * count + SPARE;
+        limits.ipoib.neighbours = count + SPARE;
+    }
+    match job {
+        "connect" | "accept" => limits.endpoint_options = connections::OPTIONS,
+        "share" => limits.completion_queue_entries = rpc::shared_entries(count),
+        _ => {}
     }
     limits
 }
@@ -55,17 +63,14 @@ async fn main(node: Node<'static>, job: &str, count: usize) -> Result<(), Error>
             })
             .await
         }
-        "scale" => {
-            on_request(client, async || {
-                connections::count(client, server, count).await
-            })
-            .await
+        "accept" => connections::serve(client, count).await,
+        "ask" => {
+            let callers = rpc::Callers::new();
+            on_request(client, async || callers.run(client, server, count).await).await
         }
-        "accept" => connections::serve::<{ connections::AT_ONCE }>(client, count, 0).await,
-        "serve" => {
-            connections::serve::<{ connections::IN_TURN }>(client, count, connections::MESSAGES)
-                .await
-        }
+        "answer" | "share" => rpc::serve(client, count, job == "share").await,
+        "udp" => udp::echo(client).await,
+        "neighbours" => on_request(client, async || udp::ask_neighbours(client, count).await).await,
         _ => panic!("there is no job {job:?}"),
     }
 }
@@ -82,6 +87,22 @@ async fn on_request(
         socket.send_to(&request[..len], sender).await?;
         run().await?;
         writeln!(client.node(), "bench: done");
+    }
+}
+
+/// So that the next run starts as this one did.
+async fn outlast_timewait(client: &Client<'_>) {
+    let mut left = 1;
+    while left != 0 {
+        client.node().task().sleep(TIMEWAIT_POLL).await;
+        left = 0;
+        client.node().census(|pool| {
+            left += if pool.name == "connections" {
+                pool.used
+            } else {
+                0
+            }
+        });
     }
 }
 

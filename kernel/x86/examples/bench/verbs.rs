@@ -153,7 +153,7 @@ async fn round<'m, const N: usize>(
     Ok(whole)
 }
 
-pub fn filled<'m>(client: &Client<'m>, bytes: &[u8]) -> Result<Buffer<'m>, Error> {
+fn filled<'m>(client: &Client<'m>, bytes: &[u8]) -> Result<Buffer<'m>, Error> {
     let mut buffer = client.buffer(bytes.len())?;
     buffer.copy_from_slice(bytes);
     Ok(buffer)

@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use zerocopy::IntoBytes;
 
+use super::rig::require;
 use crate::process;
 use crate::tools::cache;
 use crate::tools::qemu::option_value;
@@ -72,6 +73,21 @@ impl Counter {
     pub(super) fn phases(&self) -> Result<Vec<Phase>> {
         let marks = self.words(MARKS, 1)?[0] as usize;
         Ok(phases(self.words(LOG, 2 * marks)?.as_chunks().0))
+    }
+
+    /// For each of `runs` that have `marks` phase marks: the instructions of its `phase`, for each of
+    /// `units`.
+    pub(super) fn costs(
+        &self,
+        runs: usize,
+        marks: usize,
+        phase: usize,
+        units: usize,
+    ) -> Result<Vec<f64>> {
+        let phases = self.phases()?;
+        require(phases.len() == runs * marks, "a guest's marks are missing")?;
+        let cost = |run: &[Phase]| run[phase].instructions as f64 / units as f64;
+        Ok(phases.chunks(marks).map(cost).collect())
     }
 
     /// How often each of the firmware's instructions ran while there were `marks` phase marks.

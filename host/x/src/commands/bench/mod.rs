@@ -9,6 +9,7 @@ mod ping;
 mod publish;
 mod report;
 mod rig;
+mod rpc;
 mod scale;
 mod tcp;
 mod udp;
@@ -50,6 +51,7 @@ type Run = fn(&Rig<'_>) -> Result<Vec<Row>>;
 /// Each run, after the benchmarks that it has rows for.
 const RUNS: &[(&[Name], Run)] = &[
     (&[Name::Verbs, Name::Bus], verbs::verbs),
+    (&[Name::Rpc], rpc::rpc),
     (&[Name::UdpEcho], udp::udp_echo),
     (&[Name::PingRtt], ping::ping_rtt),
     (&[Name::TcpStream], tcp::tcp_stream),

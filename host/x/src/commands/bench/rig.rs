@@ -23,6 +23,7 @@ const PROGRAMS: &str = "host/x/src/commands/bench/linux";
 /// The first release that can load counter.c.
 const QEMU_MIN: (u32, u32) = (11, 1);
 const START_PORT: u16 = 7000;
+pub(super) const SERVICE_PORT: u16 = 7100;
 
 /// The address of a lab's host `number`, in the range that RFC 2544 sets aside for benchmarks.
 pub(super) fn address(number: u8) -> String {
@@ -235,6 +236,13 @@ impl Bench {
             address(host)
         );
         self.run(node, &command).map(drop)
+    }
+
+    /// The same, and waits until each of `ends` is done.
+    pub(super) fn run_job(&mut self, node: &str, host: u8, ends: &[&str]) -> Result<()> {
+        self.start_job(node, host)?;
+        ends.iter()
+            .try_for_each(|end| self.line(end, "bench: done").map(drop))
     }
 
     /// Brings a Linux node's interface up, with the largest MTU that `mode` allows.

@@ -2,76 +2,75 @@
 
 use anyhow::Result;
 
+use super::counter::Counter;
 use super::report::{INSTRUCTIONS, Row};
-use super::rig::{Guest, Rig, require};
+use super::rig::{Guest, Rig};
+use super::rpc::{MARKS, REQUESTS};
 
 /// Between the phase marks of a run, with the number of each if it is not that of the connections.
-const SCALE_PHASES: [(&str, Option<usize>); 4] = [
+const PHASES: [(&str, Option<usize>); 3] = [
     ("connect", None),
-    ("UDP round trip", Some(10_000)),
-    ("RC round trip", Some(2000)),
+    ("message", Some(REQUESTS)),
     ("close", None),
 ];
+const DATAGRAMS: usize = 10_000;
+/// How many connections, the first host, and the nodes: a client, its server, and one that asks as
+/// many neighbours.
+const SIDES: [(usize, u8, [&str; 3]); 2] = [
+    (1000, 1, ["many", "many-server", "many-neighbours"]),
+    (100, 4, ["few", "few-server", "few-neighbours"]),
+];
+const JOBS: [&str; 3] = ["ask", "answer", "neighbours"];
 
-/// Two pairs of nodes, each with pools for its number. One Linux host is all the neighbours.
+/// Each node has pools for its number. One Linux host is all the neighbours.
 pub(super) fn scale(rig: &Rig<'_>) -> Result<Vec<Row>> {
-    const PAIRS: [(usize, u8, [&str; 2]); 2] = [
-        (1000, 1, ["many", "many-server"]),
-        (100, 3, ["few", "few-server"]),
+    let mut guests = vec![
+        Guest::linux("crowd", "udp"),
+        Guest::firmware("starter", 8, &[]),
     ];
-    let (mut guests, mut counters) = (vec![Guest::linux("crowd", "udp")], Vec::new());
-    for (count, host, [client, server]) in PAIRS {
-        let ends = [rig.counter()?, rig.counter()?];
-        guests.push(
-            rig.job(client, host, &format!("scale-{count}"), "datagram")?
-                .counted_by(&ends[0]),
-        );
-        guests.push(
-            rig.job(server, host + 1, &format!("serve-{count}"), "datagram")?
-                .counted_by(&ends[1]),
-        );
-        counters.push(ends);
+    let mut counters = Vec::new();
+    for (count, first, nodes) in SIDES {
+        for (host, (node, job)) in (first..).zip(nodes.into_iter().zip(JOBS)) {
+            let guest = rig.job(node, host, &format!("{job}-{count}"), "datagram")?;
+            guests.push(guest.counted_by(&*counters.push_mut(rig.counter()?)));
+        }
     }
-    guests.push(Guest::firmware("starter", 8, &[]));
     let mut lab = rig.counted_lab(guests)?;
-    PAIRS.iter().try_for_each(|pair| lab.await_ready(&pair.2))?;
+    SIDES.iter().try_for_each(|side| lab.await_ready(&side.2))?;
     lab.await_addresses(&["starter"])?;
     lab.link_up("crowd", 9, "datagram")?;
     lab.run("crowd", "ip route add local 198.18.4.0/22 dev lo")?;
     lab.serve("crowd", "bench-udp")?;
     let runs = rig.runs().min(3);
-    for (_, host, nodes) in PAIRS.into_iter().cycle().take(runs * PAIRS.len()) {
-        lab.start_job("starter", host)?;
-        nodes
-            .into_iter()
-            .try_for_each(|node| lab.line(node, "bench: done").map(drop))?;
+    for (_, first, [client, server, asker]) in (0..runs).flat_map(|_| SIDES) {
+        lab.run_job("starter", first, &[client, server])?;
+        lab.run_job("starter", first + 2, &[asker])?;
     }
     lab.finish()?;
 
-    let mut rows = Vec::new();
-    for (index, (case, units)) in SCALE_PHASES.into_iter().enumerate() {
+    // A side's cost is that of its `nodes` together.
+    let row = |case: &str, nodes: &[usize], marks, phase, units: Option<usize>| {
         let mut costs = [vec![0.0; runs], vec![0.0; runs]];
-        for ((costs, (count, _, nodes)), ends) in costs.iter_mut().zip(PAIRS).zip(&counters) {
+        let sides = SIDES.into_iter().zip(counters.chunks(JOBS.len()));
+        for (costs, ((count, _, names), counters)) in costs.iter_mut().zip(sides) {
             let units = units.unwrap_or(count);
-            for (node, counter) in nodes.into_iter().zip(ends) {
-                let phases = counter.phases()?;
-                require(
-                    phases.len() == runs * (SCALE_PHASES.len() + 1),
-                    format_args!("{node}'s marks are missing"),
-                )?;
-                for (cost, run) in costs.iter_mut().zip(phases.chunks(SCALE_PHASES.len() + 1)) {
-                    *cost += run[index].instructions as f64 / units as f64;
-                }
-                rig.profile(
-                    &format!("scale {case} {node}"),
-                    rig.example()?,
-                    units,
-                    || counter.profile(index + 1),
-                )?;
+            for &node in nodes {
+                let counter: &Counter = &counters[node];
+                let each = counter.costs(runs, marks, phase, units)?;
+                costs
+                    .iter_mut()
+                    .zip(each)
+                    .for_each(|(sum, cost)| *sum += cost);
+                let name = format!("scale {case} {}", names[node]);
+                rig.profile(&name, rig.example()?, units, || counter.profile(phase + 1))?;
             }
         }
         let [many, few] = costs;
-        rows.push(Row::new("scale", case, INSTRUCTIONS, many, few));
-    }
-    Ok(rows)
+        Ok(Row::new("scale", case, INSTRUCTIONS, many, few))
+    };
+    let connections = (0..).zip(PHASES);
+    connections
+        .map(|(phase, (case, units))| row(case, &[0, 1], MARKS, phase, units))
+        .chain([row("datagram", &[2], 2, 0, Some(DATAGRAMS))])
+        .collect()
 }

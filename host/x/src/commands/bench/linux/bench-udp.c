@@ -1,12 +1,12 @@
 /* Sends every datagram back. */
 #include "bench.h"
 
-enum { ECHO_PORT = 7, DATAGRAM_BYTES = 2048 };
+enum { DATAGRAM_BYTES = 2048 };
 
 int main(void)
 {
     char chunk[DATAGRAM_BYTES];
-    for (int server = serve(SOCK_DGRAM, ECHO_PORT);;) {
+    for (int server = serve(SOCK_DGRAM, atoi(SERVICE_PORT));;) {
         struct sockaddr_in peer;
         socklen_t size = sizeof peer;
         ssize_t bytes = recvfrom(server, chunk, sizeof chunk, 0, (struct sockaddr *)&peer, &size);
