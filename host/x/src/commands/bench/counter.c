@@ -30,7 +30,7 @@ void qemu_plugin_register_vcpu_insn_exec_cb(struct instruction *, callback *, in
 void qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(struct instruction *, int, struct cell, uint64_t);
 
 enum mark { START, SEND, RECEIVE, SEND_COMPLETION, RECEIVE_COMPLETION, KEEP, PHASE };
-enum { MARKS_MAX = 1 << 16, PHASES_MAX = 8, CODE_START = 32 << 20, CODE_BYTES = 1 << 20 };
+enum { MARKS_MAX = 1 << 16, PHASES_MAX = 8, CODE_START = 32 << 20, CODE_BYTES = 4 << 20 };
 
 static struct {
     uint64_t total; /* As of the guest's last halt. */

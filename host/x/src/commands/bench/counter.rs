@@ -22,7 +22,7 @@ const LOG: usize = 2;
 const PROFILES: usize = LOG + 2 * (1 << 16);
 const PHASES_MAX: usize = 8;
 const CODE_START: u64 = 32 << 20;
-const CODE_BYTES: usize = 1 << 20;
+const CODE_BYTES: usize = 4 << 20;
 
 const START: u64 = 0;
 const KEEP: u64 = 5;
