@@ -163,6 +163,16 @@ impl Console {
         );
     }
 
+    /// The processor time of all of QEMU's threads.
+    pub(super) fn busy_time(&self) -> Result<Duration> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.qemu.inner.id()))?;
+        let nanos = threads.flatten().filter_map(|thread| {
+            let figures = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            figures.split(' ').next()?.parse::<u64>().ok()
+        });
+        Ok(Duration::from_nanos(nanos.sum()))
+    }
+
     pub(super) fn kill(&mut self) {
         self.qemu.kill();
     }

@@ -66,6 +66,13 @@ pub(crate) fn parse_percent(text: &str) -> Result<f64> {
 }
 
 impl Control {
+    /// `errors`, for all the cables of a node.
+    pub(super) fn errors(node: usize, share: f64) -> Self {
+        let (port, to) = (None, CableState::Damaging(share));
+        let cards = Cards { node, only: None };
+        Self::Card(cards, CardChange::Cable(CableChange { port, to }))
+    }
+
     /// `nodes` has each node's name, and how many cards it has. `fabric` is cabled as the lab's
     /// will be.
     pub(super) fn parse(line: &str, nodes: &[(&str, usize)], fabric: &Fabric) -> Result<Self> {

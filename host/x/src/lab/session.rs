@@ -185,6 +185,16 @@ impl Lab {
         self.server.with(move |world| job(world, card))
     }
 
+    /// Damages `share` of the packets on the cables of the node `name`, as `errors` does.
+    pub(crate) fn spoil_cables(&mut self, name: &str, share: f64) -> Result<()> {
+        self.control(Control::errors(self.index(name)?, share))
+    }
+
+    /// How long the host's processors have worked for the node `name`.
+    pub(crate) fn busy_time(&self, name: &str) -> Result<Duration> {
+        self.nodes[self.index(name)?].console.busy_time()
+    }
+
     pub(crate) fn model_clock(&self) -> WorkClock {
         self.server.work_clock()
     }

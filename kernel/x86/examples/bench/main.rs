@@ -6,6 +6,7 @@
 
 mod connections;
 mod rpc;
+mod streams;
 mod udp;
 mod verbs;
 
@@ -55,6 +56,7 @@ async fn main(node: Node<'static>, job: &str, count: usize) -> Result<(), Error>
             report_memory(node);
             Ok(())
         }
+        "streams" => streams::serve(client).await,
         "echo" => verbs::echo(client).await,
         "verbs" => on_request(client, async || verbs::measure(client, server).await).await,
         "connect" => {

@@ -55,6 +55,7 @@ const RUNS: &[(&[Name], Run)] = &[
     (&[Name::UdpEcho], udp::udp_echo),
     (&[Name::PingRtt], ping::ping_rtt),
     (&[Name::TcpStream], tcp::tcp_stream),
+    (&[Name::TcpLoss], tcp::tcp_loss),
     (&[Name::Connect], connect::connect),
     (&[Name::Boot], boot::boot),
     (&[Name::Scale], scale::scale),

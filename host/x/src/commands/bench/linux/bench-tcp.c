@@ -1,42 +1,74 @@
-/* `bench-tcp discard`, or `bench-tcp stream ADDRESS BYTES`. */
+/* `bench-tcp check` takes streams, and `bench-tcp send ADDRESS BYTES` times one.
+ * `bench-tcp ask NODE ADDRESS BYTES` has a firmware node time one. Both take a number of streams
+ * last. The firmware's side is streams.rs. */
 #include "bench.h"
 
-enum { DISCARD_PORT = 9, CHUNK_BYTES = 128 << 10 };
+/* The period is a prime, so that bytes from another lap of any buffer are wrong. */
+enum { START_PORT = 7000, CHUNK_BYTES = 128 << 10, PERIOD = 65521 };
 
-static char chunk[CHUNK_BYTES];
+static char chunk[CHUNK_BYTES], pattern[PERIOD + CHUNK_BYTES];
 
-static void discard(void)
+static int dial(int type, const char *host, int port)
 {
-    for (int server = serve(SOCK_STREAM, DISCARD_PORT);;) {
+    struct sockaddr_in address = {AF_INET, htons(port), {inet_addr(host)}, {0}};
+    int peer = socket(AF_INET, type, 0);
+    CHECK(!connect(peer, (struct sockaddr *)&address, sizeof address));
+    return peer;
+}
+
+static void check(void)
+{
+    for (int server = serve(SOCK_STREAM, atoi(SERVICE_PORT));;) {
         int peer = accept(server, NULL, NULL);
         long long total = 0;
         for (ssize_t bytes; (bytes = read(peer, chunk, sizeof chunk)); total += bytes)
-            CHECK(bytes > 0);
+            CHECK(bytes > 0 && !memcmp(chunk, pattern + total % PERIOD, bytes));
+        CHECK(write(peer, &total, sizeof total) == sizeof total);
         close(peer);
-        printf("bench: discarded bytes=%lld\n", total);
     }
 }
 
-/* From the first byte until the peer has taken the last. */
-static void stream(const char *server, long long total)
+/* From the first byte until the peer says how many it has checked. */
+static long long time_ours(const char *server, long long total)
 {
-    struct sockaddr_in address = {AF_INET, htons(DISCARD_PORT), {inet_addr(server)}, {0}};
-    int peer = socket(AF_INET, SOCK_STREAM, 0);
-    memset(chunk, 0x5a, sizeof chunk);
-    CHECK(!connect(peer, (struct sockaddr *)&address, sizeof address));
-    long long started = now_us();
-    for (long long left = total, bytes; left; left -= bytes)
-        CHECK((bytes = write(peer, chunk, left < CHUNK_BYTES ? left : CHUNK_BYTES)) > 0);
-    CHECK(!shutdown(peer, SHUT_WR) && read(peer, chunk, 1) == 0);
-    printf("result bytes=%lld time_us=%lld\n", total, now_us() - started);
+    int peer = dial(SOCK_STREAM, server, atoi(SERVICE_PORT));
+    long long started = now_us(), checked;
+    for (long long sent = 0, bytes; sent < total; sent += bytes) {
+        bytes = total - sent < CHUNK_BYTES ? total - sent : CHUNK_BYTES;
+        CHECK((bytes = write(peer, pattern + sent % PERIOD, bytes)) > 0);
+    }
+    CHECK(!shutdown(peer, SHUT_WR));
+    CHECK(read(peer, &checked, sizeof checked) == sizeof checked && checked == total);
+    long long micros = now_us() - started;
+    close(peer);
+    return micros;
+}
+
+static long long time_theirs(const char *node, const char *server, long long total)
+{
+    int peer = dial(SOCK_DGRAM, node, START_PORT);
+    uint32_t request[] = {inet_addr(server), htonl(total)};
+    long long micros;
+    CHECK(write(peer, request, sizeof request) == sizeof request);
+    CHECK(read(peer, &micros, sizeof micros) == sizeof micros);
+    close(peer);
+    return micros;
 }
 
 int main(int count, char **words)
 {
-    if (count == 2 && !strcmp(words[1], "discard")) {
-        discard();
-    } else {
-        CHECK(count == 4 && !strcmp(words[1], "stream"));
-        stream(words[2], atoll(words[3]));
-    }
+    bool asks = count == 6 && !strcmp(words[1], "ask");
+    for (unsigned at = 0; !asks && at < sizeof pattern; at++)
+        pattern[at] = at % PERIOD * 0x9e3779b1 >> 24;
+    if (count == 2 && !strcmp(words[1], "check"))
+        check();
+    CHECK(asks || (count == 5 && !strcmp(words[1], "send")));
+    const char *server = words[count - 3];
+    long long total = atoll(words[count - 2]);
+    int streams = atoi(words[count - 1]);
+    long long micros[streams];
+    for (int each = 0; each < streams; each++)
+        micros[each] = asks ? time_theirs(words[2], server, total) : time_ours(server, total);
+    for (int each = 0; each < streams; each++)
+        printf("time_us=%lld\n", micros[each]);
 }
