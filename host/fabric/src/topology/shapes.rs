@@ -22,12 +22,17 @@ impl Topology {
             file.switch(&format!("switch{number}"), back, hosts_each);
             file.cable(onward, &format!("switch{}", number % switches + 1), back);
         }
-        file.finish()
+        parse(file.finish())
     }
 
     /// Two levels: `leaf1` and so on, with `hosts_each` adapters and then a cable to each of
     /// `spine1` and so on. Port N of a spine leads to leaf N.
     pub fn fat_tree(leaves: u8, spines: u8, hosts_each: u8) -> Result<Self, ShapeError> {
+        parse(Self::fat_tree_file(leaves, spines, hosts_each))
+    }
+
+    /// The same as the text of a file, unchecked.
+    pub fn fat_tree_file(leaves: u8, spines: u8, hosts_each: u8) -> String {
         let mut file = File::default();
         let uplink = |spine| usize::from(hosts_each) + usize::from(spine);
         for leaf in 1..=leaves {
@@ -63,10 +68,14 @@ impl File {
         self.text += &format!("[{port}] \"{peer}\"[{peer_port}]\n");
     }
 
-    fn finish(mut self) -> Result<Topology, ShapeError> {
+    fn finish(mut self) -> String {
         for host in 1..=self.hosts {
             self.text += &format!("Ca 1 \"host{host}\"\n");
         }
-        Topology::parse(self.text).map_err(|_| ShapeError)
+        self.text
     }
+}
+
+fn parse(text: String) -> Result<Topology, ShapeError> {
+    Topology::parse(text).map_err(|_| ShapeError)
 }

@@ -120,9 +120,9 @@ fn obstacle(base: &Base, name: &Path, about: &Metadata) -> Option<String> {
     is_hidden.then(|| format!("a mounted file system hides /{shown}"))
 }
 
-/// The least that runs `script` with `ib0` present: BusyBox and the modules of IPoIB.
-pub(crate) fn bare_initramfs(script: &str) -> Result<PathBuf> {
-    const MODULES: [&str; 2] = ["mlx4_ib", "ib_ipoib"];
+/// The least that runs `script` with `ib0` present: BusyBox, the card's driver and IPoIB.
+pub(crate) fn bare_initramfs(family: Family, script: &str) -> Result<PathBuf> {
+    let names = [driver(family), "ib_ipoib"];
     let init = format!(
         "#!/{BUSYBOX} sh
         busybox() {{ /{BUSYBOX} \"$@\"; }}
@@ -133,11 +133,11 @@ pub(crate) fn bare_initramfs(script: &str) -> Result<PathBuf> {
         echo '[lab ready]'
         {script}
         exec sleep 1000d",
-        MODULES.join(" ")
+        names.join(" ")
     );
     let (kernel, base) = (Kernel::find(&Choice::default())?, Base::find()?);
     let folder = cache::entry("linux-bare", (&init, kernel.image.file_name()), |folder| {
-        let modules = kernel.modules(&base, None, &MODULES.map(str::to_owned), &[])?;
+        let modules = kernel.modules(&base, None, &names.map(str::to_owned), &[])?;
         let mut archive = Archive::create(&folder.join("initramfs"), modules.as_slice())?;
         let busybox = base.root().path(BUSYBOX);
         archive.copy(Path::new(BUSYBOX), &busybox, &fs::metadata(&busybox)?)?;

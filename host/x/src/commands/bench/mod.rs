@@ -11,6 +11,7 @@ mod report;
 mod rig;
 mod rpc;
 mod scale;
+mod sm;
 mod tcp;
 mod udp;
 mod verbs;
@@ -59,6 +60,7 @@ const RUNS: &[(&[Name], Run)] = &[
     (&[Name::Connect], connect::connect),
     (&[Name::Boot], boot::boot),
     (&[Name::Scale], scale::scale),
+    (&[Name::Sm], sm::sm),
 ];
 
 #[derive(Default, clap::Args)]

@@ -45,6 +45,11 @@ impl Guest {
         Self(format!("[nodes.{name}]\nkind = '{kind}'\n"))
     }
 
+    /// No node, but the keys of the lab itself. It goes first.
+    pub(super) fn fabric() -> Self {
+        Self(String::new())
+    }
+
     /// It has the command `bench-PROGRAM`.
     pub(super) fn linux(name: &str, program: &str) -> Self {
         Self::new(name, "linux").with("programs", [format!("{PROGRAMS}/bench-{program}.c")])
