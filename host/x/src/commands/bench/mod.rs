@@ -51,7 +51,9 @@ type Run = fn(&Rig<'_>) -> Result<Vec<Row>>;
 
 /// Each run, after the benchmarks that it has rows for.
 const RUNS: &[(&[Name], Run)] = &[
-    (&[Name::Verbs, Name::Bus], verbs::verbs),
+    (&[Name::Verbs, Name::Bus], verbs::mlx4),
+    (&[Name::VerbsMlx5, Name::Bus], verbs::mlx5),
+    (&[Name::Bus], verbs::mthca),
     (&[Name::Rpc], rpc::rpc),
     (&[Name::UdpEcho], udp::udp_echo),
     (&[Name::PingRtt], ping::ping_rtt),

@@ -1,18 +1,19 @@
-//! `verbs` and `bus`: the instructions and bus transactions of posting and polling.
+//! `verbs`, `verbs_mlx5` and `bus`: the instructions and bus transactions of posting and polling.
 
 use anyhow::Result;
 use ironband_model::Family;
 
-use super::counter::{CALLS, Counter};
+use super::counter::{CALLS, Counter, Phase};
 use super::report::{INSTRUCTIONS, Row, median};
 use super::rig::{Bench, Guest, Rig, address, number, require};
 
-/// In the order in which the guests run them, with the messages in a batch.
-const CASES: [(&str, u32); 4] = [
-    ("plain, alone", 1),
-    ("plain, batch of 16", 16),
-    ("inline, alone", 1),
-    ("inline, batch of 16", 16),
+/// In the order in which the guests run them, with the messages in a batch, and the locks that
+/// the mlx4 provider takes for it: one in each call, and one for BlueFlame.
+const CASES: [(&str, u32, u32); 4] = [
+    ("plain, alone", 1, 4),
+    ("plain, batch of 16", 16, 4),
+    ("inline, alone", 1, 5),
+    ("inline, batch of 16", 16, 4),
 ];
 /// The guests print a line before and after each.
 const WINDOWS: usize = 9;
@@ -23,68 +24,76 @@ struct Cost {
     transactions: f64,
 }
 
-/// `verbs` and `bus`. Both sides talk to the same firmware, which echoes.
-pub(super) fn verbs(rig: &Rig<'_>) -> Result<Vec<Row>> {
+pub(super) fn mlx4(rig: &Rig<'_>) -> Result<Vec<Row>> {
+    compare(rig, Family::Mlx4, Some("verbs"))
+}
+
+pub(super) fn mlx5(rig: &Rig<'_>) -> Result<Vec<Row>> {
+    compare(rig, Family::Mlx5, Some("verbs_mlx5"))
+}
+
+pub(super) fn mthca(rig: &Rig<'_>) -> Result<Vec<Row>> {
+    compare(rig, Family::Mthca, None)
+}
+
+/// The rows of `bus`, after those of the instructions if they have a `name`. Both sides talk to
+/// the same firmware, which echoes.
+fn compare(rig: &Rig<'_>, family: Family, name: Option<&'static str>) -> Result<Vec<Row>> {
     let (our_counter, their_counter) = (rig.counter()?, rig.counter()?);
+    // A port with no cable would be polled.
+    let (ports, calls) = match family {
+        Family::Mlx5 => (&[1][..], "fastest"),
+        _ => (&[1, 2][..], "classic"),
+    };
+    let measured =
+        |guest: Guest, counter| guest.on(family).with("ports", ports).counted_by(counter);
     let mut lab = rig.counted_lab([
-        // A port with no cable would be polled.
-        rig.job("ours", 1, "verbs", "datagram")?
-            .on(Family::Mlx4)
-            .with("ports", [1, 2])
-            .counted_by(&our_counter),
+        measured(rig.job("ours", 1, "verbs", "datagram")?, &our_counter),
         rig.job("echo", 2, "echo", "datagram")?,
-        Guest::linux("linux", "verbs")
-            .on(Family::Mlx4)
-            .with("ports", [1, 2])
-            .counted_by(&their_counter),
+        measured(Guest::linux("linux", "verbs"), &their_counter),
     ])?;
     lab.await_ready(&["ours", "echo"])?;
     lab.link_up("linux", 3, "datagram")?;
     lab.start_job("echo", 1)?;
     let ours = costs(&mut lab, "ours", &our_counter)?;
-    lab.run("linux", &format!("bench-verbs {} &", address(2)))?;
+    lab.run("linux", &format!("bench-verbs {} {calls} &", address(2)))?;
     let theirs = costs(&mut lab, "linux", &their_counter)?;
     lab.finish()?;
+    let lock = (their_counter.phases()?.get(CASES.len())).map_or(f64::NAN, |phase| call(phase, 0));
 
     let (mut rows, mut bus) = (Vec::new(), Vec::new());
-    for (index, ((case, _), (ours, theirs))) in
-        CASES.into_iter().zip(ours.iter().zip(&theirs)).enumerate()
-    {
-        let total = |cost: &Cost| vec![cost.calls.iter().sum()];
-        rows.push(Row::new(
-            "verbs",
-            case,
-            INSTRUCTIONS,
-            total(ours),
-            total(theirs),
-        ));
-        for (call, name) in CALLS.into_iter().enumerate() {
-            let (ours, theirs) = (vec![ours.calls[call]], vec![theirs.calls[call]]);
-            rows.push(
-                Row::new(
-                    "verbs",
-                    format!("{case}: {name}"),
-                    INSTRUCTIONS,
-                    ours,
-                    theirs,
-                )
-                .detail(),
-            );
-        }
+    for (index, (case, batch, locks)) in CASES.into_iter().enumerate() {
+        let (ours, theirs) = (&ours[index], &theirs[index]);
         bus.push(Row::new(
             "bus",
-            case,
+            format!("{family}, {case}"),
             "transactions",
             vec![ours.transactions],
             vec![theirs.transactions],
         ));
-        let messages = our_counter.phases()?[index].rounds.len() * CASES[index].1 as usize;
-        rig.profile(&format!("verbs {case}"), rig.example()?, messages, || {
+        let Some(name) = name else { continue };
+        let row = |case, ours, theirs| Row::new(name, case, INSTRUCTIONS, vec![ours], vec![theirs]);
+        let total = |cost: &Cost| cost.calls.iter().sum();
+        rows.push(row(case.to_owned(), total(ours), total(theirs)));
+        for (at, call) in CALLS.into_iter().enumerate() {
+            rows.push(row(format!("{case}: {call}"), ours.calls[at], theirs.calls[at]).detail());
+        }
+        if family == Family::Mlx4 {
+            let locks = lock * f64::from(locks) / f64::from(batch);
+            rows.push(row(format!("{case}: locks, within those"), 0.0, locks).detail());
+        }
+        let messages = our_counter.phases()?[index].rounds.len() * batch as usize;
+        rig.profile(&format!("{name} {case}"), rig.example()?, messages, || {
             our_counter.profile(index + 1)
         })?;
     }
     rows.append(&mut bus);
     Ok(rows)
+}
+
+/// The instructions of one of [`CALLS`].
+fn call(phase: &Phase, at: usize) -> f64 {
+    median(phase.rounds.iter().map(|round| round[at] as f64))
 }
 
 /// Medians leave out the rounds that a timer interrupts. The lower quartile leaves out the windows
@@ -110,13 +119,11 @@ fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
     lab.line(node, "bench: done")?;
     let phases = counter.phases()?;
     let complete =
-        phases.len() == CASES.len() && phases.iter().all(|phase| !phase.rounds.is_empty());
+        phases.len() >= CASES.len() && phases.iter().all(|phase| !phase.rounds.is_empty());
     require(complete, format_args!("{node}'s marks are missing"))?;
     let cases = phases.iter().zip(CASES).zip(transactions);
-    let costs = cases.map(|((phase, (_, batch)), transactions)| Cost {
-        calls: std::array::from_fn(|call| {
-            median(phase.rounds.iter().map(|round| round[call] as f64)) / f64::from(batch)
-        }),
+    let costs = cases.map(|((phase, (_, batch, _)), transactions)| Cost {
+        calls: std::array::from_fn(|at| call(phase, at) / f64::from(batch)),
         transactions,
     });
     Ok(costs.collect())
