@@ -1,12 +1,15 @@
 //! Access to memory that the card shares. The drivers' pointer arithmetic on rings, mailboxes and
 //! tables is all here, behind checked offsets.
 
+use core::cell::UnsafeCell;
+use core::hint::assert_unchecked;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::{Ordering, fence};
 
 use zerocopy::FromBytes;
 
+use crate::memory::Cursor;
 use crate::{Bar, OutOfMemory, Platform};
 
 pub const PAGE: usize = 4096;
@@ -80,6 +83,22 @@ impl<'m> Region<'m> {
         unsafe { target.copy_from(NonNull::from(bytes).cast(), bytes.len()) }
     }
 
+    /// The same for a send's inline bytes, most of which are too few to be worth a call.
+    #[inline(always)]
+    pub fn write_inline(self, offset: usize, bytes: &[u8]) {
+        let target = self.at(offset, bytes.len(), 1);
+        // SAFETY: `at` checked the bounds, and nobody has a slice of a ring.
+        unsafe { copy_short(NonNull::from(bytes).cast(), target, bytes.len()) }
+    }
+
+    /// Copies out the bytes of a short region that the card has finished writing, as far as they fit.
+    #[inline(always)]
+    pub fn read_short(self, into: &mut [u8]) {
+        let len = self.len.min(into.len());
+        // SAFETY: both have `len` bytes, and nobody has a slice of a ring.
+        unsafe { copy_short(self.cpu, NonNull::from(into).cast(), len) }
+    }
+
     /// For memory that the card has finished writing.
     #[inline]
     pub fn read<T: FromBytes>(self) -> T {
@@ -112,13 +131,11 @@ impl<'m> Region<'m> {
         u32::from_be(unsafe { self.at(offset, 4, 4).cast().read_volatile() })
     }
 
-    /// Writes the 64-byte lines that hold the first `len` bytes to a write-combining range. For
-    /// memory that the card only reads.
+    /// Writes its 64-byte lines to a write-combining range. For memory that the card only reads.
     #[inline]
-    pub fn write_combined(self, len: usize, platform: &dyn Platform, bar: Bar, offset: usize) {
-        let count = len.div_ceil(size_of::<[u64; 8]>());
-        let start = self.at(0, count.saturating_mul(size_of::<[u64; 8]>()), 8);
-        // SAFETY: `at` checked the bounds, and nothing writes the region during the call.
+    pub fn write_combined(self, platform: &dyn Platform, bar: Bar, offset: usize) {
+        let (start, count) = (self.cpu, self.len / size_of::<[u64; 8]>());
+        // SAFETY: the lines are within the region, and nothing writes it during the call.
         let lines = unsafe { core::slice::from_raw_parts(start.cast().as_ptr(), count) };
         platform.write_combined(bar, offset, lines);
     }
@@ -128,6 +145,50 @@ impl<'m> Region<'m> {
         assert!(len <= self.len && offset <= self.len - len && offset.is_multiple_of(align));
         // SAFETY: the assertion keeps the offset within the region.
         unsafe { self.cpu.add(offset) }
+    }
+}
+
+/// Copies up to 64 bytes as two pieces of a fixed size, which may overlap, and more by a call.
+///
+/// # Safety
+/// As for [`NonNull::copy_from_nonoverlapping`].
+#[inline(always)]
+unsafe fn copy_short(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
+    // SAFETY: each `piece` is at most `len`, so both copies stay within what the caller vouches for.
+    let ends = |piece: usize| unsafe {
+        to.copy_from_nonoverlapping(from, piece);
+        (to.add(len - piece)).copy_from_nonoverlapping(from.add(len - piece), piece);
+    };
+    match len {
+        16..=32 => ends(16),
+        33..=64 => ends(32),
+        8..16 => ends(8),
+        4..8 => ends(4),
+        2..4 => ends(2),
+        1 => ends(1),
+        0 => {}
+        // SAFETY: the caller vouches for it.
+        _ => unsafe { to.copy_from_nonoverlapping(from, len) },
+    }
+}
+
+/// The two words of a doorbell record, whose bounds are checked once.
+#[derive(Clone, Copy)]
+pub struct Record<'m>(Region<'m>);
+
+impl<'m> Record<'m> {
+    const BYTES: usize = 8;
+
+    pub fn new(memory: Region<'m>) -> Self {
+        Self(memory.part(0, Self::BYTES))
+    }
+
+    #[inline]
+    pub fn region(&self) -> Region<'m> {
+        Region {
+            len: Self::BYTES,
+            ..self.0
+        }
     }
 }
 
@@ -155,34 +216,89 @@ impl RingSize {
     }
 }
 
-/// Entries that are named by a running index, which wraps.
+/// Entries of at least `MIN` bytes, which are named by a running index that wraps. The bounds are
+/// checked once, so that an access within an entry's first `MIN` bytes needs no check.
 #[derive(Clone, Copy)]
-pub struct Ring<'m> {
+pub struct Ring<'m, const MIN: usize> {
     memory: Region<'m>,
-    size: RingSize,
+    entries: u32,
+    /// One less than that.
+    mask: u32,
+    stride: usize,
 }
 
-impl<'m> Ring<'m> {
+impl<'m, const MIN: usize> Ring<'m, MIN> {
     pub fn new(memory: Region<'m>, size: RingSize) -> Self {
+        let (entries, stride) = (size.entries, size.stride as usize);
+        assert!(entries.is_power_of_two() && stride >= MIN && stride.is_multiple_of(8));
         Self {
             memory: memory.part(0, size.bytes()),
-            size,
+            entries,
+            mask: entries - 1,
+            stride,
         }
     }
 
     #[inline]
-    pub fn entries(self) -> u32 {
-        self.size.entries
+    pub fn entries(&self) -> u32 {
+        self.entries
+    }
+
+    /// All the entries.
+    #[inline]
+    pub fn memory(&self) -> Region<'m> {
+        self.memory
+    }
+
+    /// Where in the ring's memory an entry starts.
+    #[inline]
+    pub fn offset(&self, index: u32) -> usize {
+        (index & self.mask) as usize * self.stride
     }
 
     #[inline]
-    pub fn is_odd_lap(self, index: u32) -> bool {
-        index & self.size.entries != 0
+    pub fn is_odd_lap(&self, index: u32) -> bool {
+        index & self.entries != 0
     }
 
     #[inline]
-    pub fn entry(self, index: u32) -> Region<'m> {
-        let (position, stride) = (index & (self.size.entries - 1), self.size.stride as usize);
-        self.memory.part(position as usize * stride, stride)
+    pub fn entry(&self, index: u32) -> Region<'m> {
+        let offset = self.offset(index);
+        // SAFETY: `new` checked the stride, and that the memory holds every entry up to the mask.
+        let cpu = unsafe {
+            assert_unchecked(self.stride >= MIN);
+            self.memory.cpu.add(offset)
+        };
+        Region {
+            cpu,
+            bus: self.memory.bus + offset as u64,
+            len: self.stride,
+            memory: PhantomData,
+        }
+    }
+
+    /// At the first entry, of a ring whose stride is `MIN`.
+    pub fn cursor(&self) -> Cursor<'m, Entry<MIN>> {
+        assert!(self.stride == MIN && size_of::<Entry<MIN>>() == MIN);
+        let (first, count) = (self.memory.cpu.cast().as_ptr(), self.entries as usize);
+        // SAFETY: the memory holds that many, is aligned for them, and may change behind an `Entry`.
+        Cursor::new(unsafe { core::slice::from_raw_parts(first, count) })
+    }
+}
+
+/// An entry of a ring that the card writes.
+#[repr(C, align(8))]
+pub struct Entry<const BYTES: usize>(UnsafeCell<[u8; BYTES]>);
+
+impl<const BYTES: usize> Entry<BYTES> {
+    /// Its bytes, but not their bus address.
+    #[inline]
+    pub fn region(&self) -> Region<'_> {
+        Region {
+            cpu: NonNull::from(&self.0).cast(),
+            bus: 0,
+            len: BYTES,
+            memory: PhantomData,
+        }
     }
 }

@@ -1,7 +1,5 @@
 //! The card families, for calls that reach a device without a vtable.
 
-use core::fmt;
-
 use crate::device::Device;
 #[cfg(test)]
 use crate::device::tests::fake::Firmware;
@@ -55,11 +53,5 @@ impl<'m> From<&'m Device<'m, Mthca<'m>>> for AnyDevice<'m> {
 impl<'m> From<&'m Device<'m, &'m Firmware>> for AnyDevice<'m> {
     fn from(device: &'m Device<'m, &'m Firmware>) -> Self {
         Self::Fake(device)
-    }
-}
-
-impl fmt::Debug for AnyDevice<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Device").finish_non_exhaustive()
     }
 }

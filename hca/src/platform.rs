@@ -36,7 +36,8 @@ pub struct InterruptMessage {
 /// A block from [`Self::allocate_dma`] is initialised (to anything), cache-coherent with the card,
 /// given out once, and valid for as long as the platform is borrowed and the card can reach it.
 /// A register write comes after all earlier writes to DMA memory. An address from
-/// [`Self::register_address`] may be written for as long as the platform is borrowed.
+/// [`Self::register_address`] may be written for as long as the platform is borrowed. No method
+/// calls back into the driver.
 pub unsafe trait Platform {
     /// Reads an aligned dword of configuration space.
     fn config_read(&self, offset: u16) -> u32;

@@ -1,13 +1,16 @@
 //! A ring of events or completions, which the card writes.
 
+use core::cell::Cell;
+
 use zerocopy::FromBytes;
 
 use super::owner;
-use crate::dma::{Region, Ring, RingSize};
+use crate::dma::{Entry, Region, Ring, RingSize};
+use crate::memory::Cursor;
 
 /// Each entry has `BYTES`, and the bit `OWNER` of its last byte tells on which lap it was written.
 #[derive(Clone, Copy)]
-pub struct InboundRing<'m, const BYTES: usize, const OWNER: u8>(Ring<'m>);
+pub struct InboundRing<'m, const BYTES: usize, const OWNER: u8>(Ring<'m, BYTES>);
 
 impl<'m, const BYTES: usize, const OWNER: u8> InboundRing<'m, BYTES, OWNER> {
     const LAST_WORD: usize = BYTES - 4;
@@ -29,6 +32,19 @@ impl<'m, const BYTES: usize, const OWNER: u8> InboundRing<'m, BYTES, OWNER> {
     #[inline]
     pub fn entries(self) -> u32 {
         self.0.entries()
+    }
+
+    #[inline]
+    pub fn entry(self, index: u32) -> Region<'m> {
+        self.0.entry(index)
+    }
+
+    /// At the first entry.
+    pub fn reader(self) -> Reader<'m, BYTES, OWNER> {
+        Reader {
+            next: self.0.cursor(),
+            lap: Cell::new(0),
+        }
     }
 
     /// Whether the card has written the entry at the running `index`.
@@ -58,5 +74,37 @@ impl<'m, const BYTES: usize, const OWNER: u8> InboundRing<'m, BYTES, OWNER> {
         }
         let last = from.get32(Self::LAST_WORD) & !owner | to.get32(Self::LAST_WORD) & owner;
         to.put32(Self::LAST_WORD, last);
+    }
+}
+
+/// Goes through a ring in order, with no index to work out.
+pub struct Reader<'m, const BYTES: usize, const OWNER: u8> {
+    next: Cursor<'m, Entry<BYTES>>,
+    /// The owner bit of this lap.
+    lap: Cell<u8>,
+}
+
+impl<'m, const BYTES: usize, const OWNER: u8> Reader<'m, BYTES, OWNER> {
+    /// The next entry if the card has written it, and its last byte without the owner bit.
+    #[inline]
+    pub fn peek(&self) -> Option<(Region<'m>, u8)> {
+        let entry = self.next.get().region();
+        let last = entry.get8(BYTES - 1) ^ self.lap.get();
+        owner::acquire(last & OWNER != 0, false).then_some((entry, last))
+    }
+
+    /// For a card whose owner bit alternates.
+    #[inline]
+    pub fn advance(&self) {
+        if self.next.advance() {
+            core::hint::cold_path();
+            self.lap.update(|lap| lap ^ OWNER);
+        }
+    }
+
+    /// For one whose entries are given back, so that every lap is like the first.
+    #[inline]
+    pub fn advance_on_same_lap(&self) {
+        self.next.advance();
     }
 }

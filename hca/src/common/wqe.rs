@@ -21,14 +21,36 @@ pub mod opcode {
 
 /// A pointer to a buffer, or the count in front of inline bytes.
 pub mod data {
+    /// In a pointer, the local key follows it.
     pub const COUNT: usize = 0;
-    pub const LKEY: usize = 4;
     pub const ADDRESS: usize = 8;
 
     pub const INLINE: u32 = 1 << 31;
     pub const INLINE_HEADER: usize = 4;
     /// Ends a receive's list early.
     pub const END_LKEY: u32 = 0x100;
+}
+
+/// A local key, ready to be stored with a count.
+#[derive(Clone, Copy)]
+pub struct Lkey(u64);
+
+impl Lkey {
+    pub fn new(key: u32) -> Self {
+        Self(u64::from(key).to_be())
+    }
+
+    /// The first 8 bytes of a pointer. The swaps of the key cancel out when this is stored.
+    #[inline]
+    pub fn with_count(self, len: u32) -> u64 {
+        u64::from(len) << 32 | u64::from_be(self.0)
+    }
+}
+
+#[inline]
+pub fn put_pointer(wqe: Region<'_>, offset: usize, len: u32, lkey: Lkey, address: u64) {
+    wqe.put64(offset + data::COUNT, lkey.with_count(len));
+    wqe.put64(offset + data::ADDRESS, address);
 }
 
 /// Follows the control segment of an RDMA or atomic request; from the start of the WQE.
@@ -43,7 +65,7 @@ pub mod remote {
 
 /// Writes what comes between the control segment and the data of a reliable request. Gives its
 /// opcode, where its data starts, and its immediate.
-#[inline]
+#[inline(always)]
 pub fn put_operation(wqe: Region<'_>, operation: &Operation) -> (u8, usize, u32) {
     let put_remote = |Remote { address, rkey }| {
         wqe.put64(remote::ADDRESS, address);
@@ -78,7 +100,7 @@ pub fn put_operation(wqe: Region<'_>, operation: &Operation) -> (u8, usize, u32)
 #[inline]
 pub fn suits_blueflame<A>(work: &Work<'_, '_, A>, kind: QpKind) -> bool {
     work.alone
-        && kind != QpKind::Ipoib
+        && (work.destination.is_none() || kind != QpKind::Ipoib)
         && (matches!(work.data, Data::Inline([_, ..]))
             || matches!(work.operation, Operation::Read(_)))
 }

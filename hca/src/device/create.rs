@@ -1,16 +1,18 @@
 //! The verbs that make objects. Each takes a slot and rings at once, and leaves the card's part to
 //! a worker.
 
+use super::shortcuts::{CqQueue, QpQueues};
 use super::tables::domains::AddressHandle;
 use super::tables::objects::Object;
-use super::tables::qp::{QueuePair, Receives};
+use super::tables::qp::QueuePair;
 use super::tables::queues::{CqObject, SrqObject};
 use super::tables::regions::MemoryRegion;
 use super::{Device, checks};
 use crate::family::{CqSetup, Family, MrSetup, QpSetup, SrqSetup};
 use crate::ib::AddressVector;
-use crate::queue::{CompletionQueue, ReceiveQueue, RequestRules, SendQueue, SharedQueue};
-use crate::types::{Access, Ah, Cq, Error, Mr, Pd, Qp, QpSpec, ReceiveSide, Srq, Tag, check_limit};
+use crate::memory::Seat;
+use crate::queue::{ReceiveQueue, RequestRules, SendQueue, SharedQueue};
+use crate::types::{Access, Ah, Cq, Error, Mr, Pd, QpSpec, ReceiveSide, Srq, Tag, check_limit};
 use crate::{Buffer, Id, RawBuffer};
 
 pub fn ah<'m, F: Family<'m>>(
@@ -67,7 +69,7 @@ pub fn cq<'m, F: Family<'m>>(
     device: &Device<'m, F>,
     entries: u32,
     tag: Tag,
-) -> Result<Id<Cq>, Error> {
+) -> Result<(Id<Cq>, &'m Seat<CqQueue<'m, F>>), Error> {
     let tables = &mut *device.tables();
     device.check_up()?;
     let entries_max = device.capabilities.get().cq_entries_max;
@@ -79,10 +81,13 @@ pub fn cq<'m, F: Family<'m>>(
         entries,
         memory: run.memory,
     };
-    let queue = CompletionQueue::new(device.family.cq_ring(&setup));
-    tables.cqs.insert(tag, CqObject { queue, setup, run });
+    let queue = CqQueue::new(device.family.cq_ring(&setup));
+    queue.gate.set(id, true);
+    // SAFETY: what is in a seat is borrowed only within a call, and none of those makes an object.
+    let seat = unsafe { tables.cq_seats.fill(id.index(), queue) };
+    tables.cqs.insert(tag, CqObject { seat, setup, run });
     tables.start(Object::Cq(id));
-    Ok(id)
+    Ok((id, seat))
 }
 
 pub fn srq<'m, F: Family<'m>>(
@@ -117,7 +122,10 @@ pub fn srq<'m, F: Family<'m>>(
     Ok(id)
 }
 
-pub fn qp<'m, F: Family<'m>>(device: &Device<'m, F>, spec: &QpSpec) -> Result<Id<Qp>, Error> {
+pub fn qp<'m, F: Family<'m>>(
+    device: &Device<'m, F>,
+    spec: &QpSpec,
+) -> Result<&'m Seat<QpQueues<'m, F>>, Error> {
     check_spec(device, spec)?;
     let (tables, family) = (&mut *device.tables(), &device.family);
     let id = tables.qps.vacant()?;
@@ -132,18 +140,21 @@ pub fn qp<'m, F: Family<'m>>(device: &Device<'m, F>, spec: &QpSpec) -> Result<Id
     let sends = SendQueue::new(family.send_ring(&setup), run.slots, spec.send_depth, rules);
     let receives = match spec.receive {
         ReceiveSide::Own { depth, .. } => {
-            Receives::Own(ReceiveQueue::new(family.receive_ring(&setup), depth))
+            ReceiveQueue::new(Some(family.receive_ring(&setup)), depth)
         }
-        ReceiveSide::Shared(srq) => Receives::Shared(srq),
+        ReceiveSide::Shared(_) => ReceiveQueue::new(None, 0),
     };
-    let qp = QueuePair::<F>::new(sends, receives, setup, run);
+    let queues = QpQueues::new(id, spec.tag.token, sends, receives);
+    // SAFETY: what is in a seat is borrowed only within a call, and none of those makes an object.
+    let seat = unsafe { tables.qp_seats.fill(id.index(), queues) };
+    let qp = QueuePair::new(seat, setup, run);
     for object in qp.needs().into_iter().flatten() {
         tables.change(object, |state| state.users += 1);
     }
     tables.domains.hold(spec.pd);
     tables.qps.insert(qp);
     tables.schedule_qp(id);
-    Ok(id)
+    Ok(seat)
 }
 
 fn check_spec<'m, F: Family<'m>>(device: &Device<'m, F>, spec: &QpSpec) -> Result<(), Error> {

@@ -1,16 +1,18 @@
-//! Posting and polling: from an id to its queue, and from a completion back to its request.
+//! Posting and polling: from an id to its queue, and from a completion back to its request. This
+//! takes any request and any completion; the usual ones get no further than `shortcuts`.
 
 use heapless::vec::VecView;
 
 use super::tables::ports::PortTable;
-use super::tables::qp::{QueuePair, Receives};
+use super::tables::qp::QueuePair;
 use super::tables::queues::SrqTable;
 use super::tables::{CompletionCounts, Tables};
+use crate::dma::Region;
 use crate::family::{CompletionEntry, Destination, Family, Outcome, Received};
 use crate::ib::{Pkey, Qkey};
-use crate::queue::{batch_outcome, finish_receive};
+use crate::queue::finish_receive;
 use crate::types::{
-    Completion, Cq, Done, Error, Operation, PostError, Qp, QpKind, Send, Srq, Status,
+    Completion, Cq, Done, Error, Operation, Polled, PostError, Qp, QpKind, Send, Srq, Status,
 };
 use crate::{BufferQueue, Id};
 
@@ -23,16 +25,18 @@ pub enum ReceiveQueueId {
     Shared(Id<Srq>),
 }
 
+/// The requests before `first` are in the ring already.
 #[inline]
 pub fn post_send<'m, F: Family<'m>>(
     tables: &mut Tables<'m, F>,
     id: Id<Qp>,
     requests: &mut [Send<'_, 'm>],
+    first: usize,
 ) -> Result<(), PostError> {
     let qp = (tables.qps.open(id)).map_err(|error| PostError { posted: 0, error })?;
     let (addresses, ports, spec) = (&tables.addresses, &tables.ports, &qp.setup.spec);
     let (own_qkey, own_pkey_index) = (qp.qkey, qp.pkey_index);
-    qp.sends.post(requests, |operation| {
+    qp.queues.sends.post(requests, first, |operation| {
         let &Operation::Datagram {
             ah,
             qpn,
@@ -79,10 +83,7 @@ pub fn post_receive<'m, F: Family<'m>>(
     buffers: &mut BufferQueue<'m>,
 ) -> Result<(), Error> {
     match queue {
-        ReceiveQueueId::Own(id) => match &mut tables.qps.open(id)?.receives {
-            Receives::Own(queue) => queue.post(buffers),
-            Receives::Shared(_) => batch_outcome(buffers, 0),
-        },
+        ReceiveQueueId::Own(id) => tables.qps.open(id)?.queues.receives.post(buffers),
         ReceiveQueueId::Shared(id) => tables.srqs.open(id)?.queue.post(buffers),
     }
 }
@@ -93,76 +94,78 @@ pub fn receive_room<'m, F: Family<'m>>(
     queue: ReceiveQueueId,
 ) -> Result<u32, Error> {
     Ok(match queue {
-        ReceiveQueueId::Own(id) => match &tables.qps.open(id)?.receives {
-            Receives::Own(queue) => queue.room(),
-            Receives::Shared(_) => 0,
-        },
+        ReceiveQueueId::Own(id) => tables.qps.open(id)?.queues.receives.room(),
         ReceiveQueueId::Shared(id) => tables.srqs.open(id)?.queue.room(),
     })
 }
 
+/// Adds to what has been `polled` already.
 #[inline]
 pub fn poll_cq<'m, F: Family<'m>>(
     tables: &mut Tables<'m, F>,
     id: Id<Cq>,
     into: &mut VecView<Completion<'m>>,
-) -> Result<(), Error> {
-    let cq = tables.cqs.open(id)?;
+    mut polled: Polled,
+) -> Result<Polled, Error> {
+    let cq = tables.cqs.open(id)?.seat;
     if into.is_full() {
-        return Ok(());
+        return Ok(polled);
     }
-    cq.queue.poll(|entry| {
+    cq.queue.poll(|entry, carried| {
         let counts = &mut tables.completions;
-        match tables.qps.find(entry.qp) {
-            Some((id, qp)) => {
-                let completion = complete(id, qp, &mut tables.srqs, &tables.ports, counts, entry);
-                // What is dropped here returns its buffer to its pool.
-                if let Some(completion) = completion.filter(|_| !qp.closing) {
-                    assert!(into.push(completion).is_ok(), "there was room");
+        let Some((_, qp)) = tables.qps.find(entry.qp) else {
+            counts.unexpected += 1;
+            return true;
+        };
+        let completion = complete(qp, &mut tables.srqs, &tables.ports, counts, entry, carried);
+        // What is dropped here returns its buffer to its pool.
+        if qp.closing {
+            return true;
+        }
+        if qp.setup.spec.kind == QpKind::Reliable {
+            cq.expect(qp.queues, entry.qp);
+        }
+        if let Some(completion) = completion {
+            polled = match (polled, completion.done) {
+                (Polled::Failure, _) | (_, Done::SendFailed(_) | Done::ReceiveFailed(_)) => {
+                    Polled::Failure
                 }
-            }
-            None => counts.unexpected += 1,
+                _ => Polled::Successes,
+            };
+            assert!(into.push(completion).is_ok(), "there was room");
         }
         !into.is_full()
     });
-    Ok(())
-}
-
-#[inline]
-pub fn arm_cq<'m, F: Family<'m>>(tables: &mut Tables<'m, F>, id: Id<Cq>) -> Result<(), Error> {
-    let number = tables.cqs.state(id).and_then(|state| state.number());
-    tables.cqs.open(id)?.queue.arm(number);
-    Ok(())
+    Ok(polled)
 }
 
 /// Retires the request that `entry` is about. `None` if its owner is not to hear of it.
 #[inline]
 fn complete<'m, F: Family<'m>>(
-    id: Id<Qp>,
     qp: &mut QueuePair<'m, F>,
     srqs: &mut SrqTable<'m, F::SharedRing>,
     ports: &PortTable<'m>,
     counts: &mut CompletionCounts,
     entry: CompletionEntry,
+    carried: Option<Region<'_>>,
 ) -> Option<Completion<'m>> {
     let (request, done, buffer) = match entry.outcome {
         Outcome::Send(done) => {
-            let Some(slot) = qp.sends.retire(entry.wqe) else {
+            let Some(sent) = qp.queues.sends.retire(entry.wqe) else {
                 counts.unexpected += 1;
                 return None;
             };
-            let buffer = slot.buffer.take();
             match done {
                 Done::SendFailed(status) => note_failure(qp, counts, true, status),
-                _ if slot.report.get() => {}
+                _ if sent.is_reported => {}
                 _ => return None,
             }
-            (slot.id.get(), done, buffer)
+            (sent.id, done, sent.buffer)
         }
         Outcome::Receive(received) => {
-            let buffer = match &mut qp.receives {
-                Receives::Own(queue) => queue.retire(),
-                Receives::Shared(srq) => srqs.get(*srq).and_then(|srq| srq.queue.retire(entry.wqe)),
+            let buffer = match qp.srq() {
+                None => qp.queues.receives.retire(),
+                Some(srq) => srqs.get(srq).and_then(|srq| srq.queue.retire(entry.wqe)),
             };
             let Some(mut buffer) = buffer else {
                 counts.unexpected += 1;
@@ -171,7 +174,7 @@ fn complete<'m, F: Family<'m>>(
             if let Received::Failed(status) = received {
                 note_failure(qp, counts, false, status);
             }
-            let mut done = finish_receive(qp.setup.spec.kind, received, &mut buffer);
+            let mut done = finish_receive(qp.setup.spec.kind, received, carried, &mut buffer);
             if F::PKEY_PER_QP
                 && let Done::Datagram { source, .. } = &mut done
             {
@@ -181,8 +184,8 @@ fn complete<'m, F: Family<'m>>(
         }
     };
     Some(Completion {
-        qp: id,
-        token: qp.setup.spec.tag.token,
+        qp: qp.queues.id,
+        token: qp.queues.token,
         id: request,
         done,
         buffer,

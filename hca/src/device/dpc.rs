@@ -58,7 +58,7 @@ fn dispatch<'m, F: Family<'m>>(
         |state: &ObjectState, event: fn(Tag) -> Event| (!state.closing).then(|| event(state.tag));
     let known = match event {
         CardEvent::Completions { cq } => tables.cqs.find(cq).map(|(state, cq)| {
-            cq.queue.on_event();
+            cq.seat.queue.on_event();
             unless_closing(state, Event::Completions)
         }),
         CardEvent::CqFailed(cq) => {

@@ -9,6 +9,7 @@ pub mod checks;
 pub mod create;
 pub mod data_path;
 pub mod dpc;
+pub mod shortcuts;
 pub mod supervisor;
 pub mod tables;
 #[cfg(test)]

@@ -21,8 +21,8 @@ pub use objects::{
 };
 pub use ports::{PKEYS_MAX, PortTables, PortUpdate, Ports};
 pub use rings::{
-    CompletionEntry, CompletionRing, Data, Destination, Outcome, ReceiveRing, Received, SendRing,
-    SharedRing, WQE_BYTES_MIN, Work,
+    CompletionEntry, CompletionRing, Data, Destination, Glance, Outcome, ReceiveRing, Received,
+    SHORT_INLINE_MAX, SendRing, SharedRing, WQE_BYTES_MIN, Work, Written,
 };
 pub use worker::{DriverWaker, ResetRequest, Worker};
 

@@ -99,7 +99,7 @@ pub struct QpChange<'m> {
     pub transition: Transition,
 }
 
-pub trait Objects<'m> {
+pub trait Objects<'m>: 'm {
     /// An address vector, as a send ring wants it.
     type Address;
     type SendRing: SendRing<Address = Self::Address>;

@@ -1,12 +1,15 @@
 //! A card's rings and doorbells. `queue` keeps the accounts, and checks each request first.
 
 use super::ports::PortTables;
+use crate::dma::Region;
 use crate::ib::{AddressVector, Qkey, Qpn};
 use crate::types::{Done, Error, Operation, SendFlags, Source, Status};
 use crate::{Buffer, RawBuffer};
 
 /// A send or a shared receive takes at least this much of its ring.
 pub const WQE_BYTES_MIN: usize = 64;
+/// A plain send of no more than this, inline, fits that much on every card.
+pub const SHORT_INLINE_MAX: usize = 44;
 
 /// A send request that its QP allows. `A` is the family's form of an address.
 pub struct Work<'a, 'm, A> {
@@ -36,7 +39,9 @@ pub struct Destination<'a, A> {
 pub enum Data<'a, 'm> {
     /// To be copied into the WQE. It may be empty.
     Inline(&'a [u8]),
-    /// For the card to fetch or fill.
+    /// A bus address, and a length that is not 0, for the card to fetch or fill.
+    Pointer(u64, u32),
+    /// Any number of those.
     Gather(&'a Buffer<'m>),
 }
 
@@ -44,39 +49,49 @@ impl Data<'_, '_> {
     /// The address and length of each segment to gather that is not empty.
     #[inline]
     pub fn pointers(self) -> impl Iterator<Item = (u64, u32)> {
-        let buffer = match self {
-            Self::Gather(buffer) => Some(buffer),
-            Self::Inline(_) => None,
+        let (one, buffer) = match self {
+            Self::Inline(_) => (None, None),
+            Self::Pointer(address, len) => (Some((address, len)), None),
+            Self::Gather(buffer) => (None, Some(buffer)),
         };
         let segments = buffer.into_iter().flat_map(|buffer| buffer.segments());
-        segments.filter_map(|(address, len, _)| (len != 0).then_some((address, len)))
+        let many = segments.filter_map(|(address, len, _)| (len != 0).then_some((address, len)));
+        one.into_iter().chain(many)
     }
+}
+
+/// A WQE that has been written.
+#[derive(Clone, Copy)]
+pub struct Written<'m> {
+    /// What its completion will call it. No two outstanding WQEs may have the same name.
+    pub name: u16,
+    /// Its bytes, if they are to go by BlueFlame in place of the doorbell.
+    pub to_push: Option<Region<'m>>,
 }
 
 pub trait SendRing {
     type Address;
 
     /// Empties the ring, before the QP that the card calls `number` leaves the reset state.
-    fn prepare(&mut self, number: u32);
-    /// Writes the next WQE, for which there is room, and gives what its completion will call it. No
-    /// two outstanding WQEs may have the same name. After an error the card has been given nothing.
-    fn write(&mut self, work: &Work<'_, '_, Self::Address>) -> Result<u16, Error>;
-    /// Ends a batch that is not empty.
-    fn ring_doorbell(&mut self);
+    fn prepare(&self, number: u32);
+    /// Writes the next WQE, for which there is room. After an error the card has been given nothing.
+    fn write(&self, work: &Work<'_, '_, Self::Address>) -> Result<Written<'_>, Error>;
+    /// Ends a batch that is not empty, with the [`Written::to_push`] of its last WQE.
+    fn ring_doorbell(&self, to_push: Option<Region<'_>>);
 }
 
 pub trait ReceiveRing {
     /// Lists all of `buffer`'s room in the WQE at `index`. False if it has too many segments.
-    fn write(&mut self, index: u32, buffer: &Buffer<'_>) -> bool;
+    fn write(&self, index: u32, buffer: &Buffer<'_>) -> bool;
     /// Tells the card how many receives have been posted in all.
-    fn publish(&mut self, posted: u32);
+    fn publish(&self, posted: u32);
 }
 
 /// The ring of a shared receive queue, whose WQEs form a linked list.
 pub trait SharedRing: ReceiveRing {
     /// More than the queue's depth.
     fn entries(&self) -> u32;
-    fn link(&mut self, from: u32, to: u32);
+    fn link(&self, from: u32, to: u32);
     /// The index of the WQE that a completion calls `wqe`. It need not be one of the ring's.
     #[inline]
     fn index(&self, wqe: u16) -> u32 {
@@ -117,14 +132,42 @@ pub enum Received {
     Unknown,
 }
 
+/// An entry, as far as the usual ones need. None of it is trusted.
+#[derive(Clone, Copy)]
+pub enum Glance<'m> {
+    /// The card has not written it.
+    Empty,
+    /// A plain send has succeeded.
+    Sent {
+        qp: u32,
+        wqe: u16,
+    },
+    /// A message has come with no immediate data. What is `carried` has its length.
+    Received {
+        qp: u32,
+        len: u32,
+        carried: Option<Region<'m>>,
+    },
+    Other,
+}
+
 pub trait CompletionRing {
     fn entries(&self) -> u32;
+    /// At the first entry that has not been passed.
+    fn glance(&self) -> Glance<'_>;
+    /// Passes that entry.
+    fn advance(&self);
     /// The entry at the running `index`, if the card has written it.
     fn get(&self, index: u32) -> Option<CompletionEntry>;
+    /// The message that came inside that entry, and not in its buffer, as far as the entry holds it.
+    #[inline]
+    fn carried(&self, _index: u32) -> Option<Region<'_>> {
+        None
+    }
     /// Copies an entry that software holds over a later one.
-    fn move_entry(&mut self, from: u32, to: u32);
+    fn move_entry(&self, from: u32, to: u32);
     /// Gives the card back the entries before `index`.
-    fn release(&mut self, index: u32);
+    fn release(&self, index: u32);
     /// Asks for one event when CQ `number` has an entry from `index` on. It has had `events` so far.
-    fn arm(&mut self, number: u32, events: u32, index: u32);
+    fn arm(&self, number: u32, events: u32, index: u32);
 }

@@ -1,5 +1,7 @@
 //! The headers of a packet on QP0 or QP1, which software builds.
 
+use core::cell::Cell;
+
 use heapless::Vec;
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{Immutable, IntoBytes};
@@ -16,19 +18,24 @@ const NUMBER_MASK: u32 = 0x00ff_ffff;
 
 pub struct HeaderBuilder {
     is_smi: bool,
-    psn: u32,
+    psn: Cell<u32>,
 }
 
 impl HeaderBuilder {
     pub fn new(kind: QpKind) -> Self {
         Self {
             is_smi: kind == QpKind::Smi,
-            psn: 0,
+            psn: Cell::new(0),
         }
     }
 
+    /// Before the QP leaves the reset state.
+    pub fn restart(&self) {
+        self.psn.set(0);
+    }
+
     pub fn build<A>(
-        &mut self,
+        &self,
         to: &Destination<'_, A>,
         work: &Work<'_, '_, A>,
     ) -> Result<Vec<u8, HEADERS_MAX>, Error> {
@@ -70,7 +77,7 @@ impl HeaderBuilder {
             append(&mut bytes, grh);
         }
         append(&mut bytes, &transport);
-        self.psn = (self.psn + 1) & NUMBER_MASK;
+        self.psn.update(|psn| (psn + 1) & NUMBER_MASK);
         Ok(bytes)
     }
 
@@ -90,7 +97,7 @@ impl HeaderBuilder {
             },
             pkey: pkey.0.into(),
             destination_qpn: (to.qpn.0 & NUMBER_MASK).into(),
-            psn: self.psn.into(),
+            psn: self.psn.get().into(),
             qkey_source_qpn: (u64::from(to.qkey.0) << 32 | u64::from(source.0)).into(),
         })
     }

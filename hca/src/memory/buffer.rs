@@ -395,6 +395,17 @@ impl<'m> BufferQueue<'m> {
         Some(Buffer(first))
     }
 
+    /// From the front.
+    #[inline]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = impl Deref<Target = Buffer<'m>>> {
+        let mut next = self.ends.map(|(first, _)| first);
+        core::iter::from_fn(move || {
+            let descriptor = next?;
+            next = descriptor.link.get();
+            Some(ManuallyDrop::new(Buffer(descriptor)))
+        })
+    }
+
     /// Moves all of `other` to the back.
     #[inline]
     pub fn append(&mut self, other: &mut Self) {
@@ -414,6 +425,7 @@ impl<'m> BufferQueue<'m> {
         self.len
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.ends.is_none()
     }

@@ -4,15 +4,16 @@ use super::doorbell::{Doorbells, INDEX_MASK};
 use super::layout::entry::{Cqe, Origin};
 use crate::common::completion::{self, status};
 use crate::common::owner;
-use crate::dma::Region;
-use crate::family::{CompletionEntry, CompletionRing, Outcome, Received};
-use crate::hcr::layout::event::InboundRing;
+use crate::dma::{Record, Region};
+use crate::family::{CompletionEntry, CompletionRing, Glance, Outcome, Received};
+use crate::hcr::layout::event::{InboundRing, Reader};
 use crate::ib::{Lid, Qpn};
 use crate::types::{Done, Source};
 
 pub struct CqRing<'m> {
     ring: InboundRing<'m>,
-    record: Region<'m>,
+    reader: Reader<'m>,
+    record: Record<'m>,
     doorbells: &'m Doorbells<'m>,
 }
 
@@ -21,7 +22,8 @@ impl<'m> CqRing<'m> {
         record.fill(0);
         Self {
             ring,
-            record,
+            reader: ring.reader(),
+            record: Record::new(record),
             doorbells,
         }
     }
@@ -31,6 +33,31 @@ impl CompletionRing for CqRing<'_> {
     #[inline]
     fn entries(&self) -> u32 {
         self.ring.entries()
+    }
+
+    #[inline(always)]
+    fn glance(&self) -> Glance<'_> {
+        let Some((entry, control)) = self.reader.peek() else {
+            return Glance::Empty;
+        };
+        let cqe: Cqe = entry.read();
+        match control {
+            Cqe::SENT => Glance::Sent {
+                qp: cqe.qpn.get(),
+                wqe: cqe.wqe_index.get(),
+            },
+            Cqe::RECEIVED => Glance::Received {
+                qp: cqe.qpn.get(),
+                len: cqe.byte_count.get(),
+                carried: None,
+            },
+            _ => Glance::Other,
+        }
+    }
+
+    #[inline]
+    fn advance(&self) {
+        self.reader.advance();
     }
 
     #[inline]
@@ -47,17 +74,19 @@ impl CompletionRing for CqRing<'_> {
         })
     }
 
-    fn move_entry(&mut self, from: u32, to: u32) {
+    fn move_entry(&self, from: u32, to: u32) {
         self.ring.move_entry(from, to);
     }
 
     #[inline]
-    fn release(&mut self, index: u32) {
-        owner::release(|| self.record.put32(0, index & INDEX_MASK));
+    fn release(&self, index: u32) {
+        owner::release(|| self.record.region().put32(0, index & INDEX_MASK));
     }
 
-    fn arm(&mut self, number: u32, events: u32, index: u32) {
-        self.doorbells.arm_cq(self.record, number, events, index);
+    #[inline]
+    fn arm(&self, number: u32, events: u32, index: u32) {
+        self.doorbells
+            .arm_cq(self.record.region(), number, events, index);
     }
 }
 

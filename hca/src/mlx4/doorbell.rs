@@ -52,9 +52,10 @@ impl<'m> Doorbells<'m> {
         self.blueflame_bytes.set(half);
     }
 
+    /// `number` is the QP's, above the low byte.
     #[inline]
-    pub fn ring_send(&self, qpn: u32) {
-        let value = (qpn << 8).to_be();
+    pub fn ring_send(&self, number: u32) {
+        let value = number.to_be();
         write_barrier();
         match self.send_register.get() {
             // SAFETY: the platform gave this address for the register.
@@ -70,13 +71,14 @@ impl<'m> Doorbells<'m> {
 
     /// Hands the card a whole WQE, which saves it from fetching it.
     #[inline]
-    pub fn push_blueflame(&self, wqe: Region<'_>, wqe_bytes: usize) {
+    pub fn push_blueflame(&self, wqe: Region<'_>) {
         let half = self.blueflame.get();
         self.blueflame.set(half ^ self.blueflame_bytes.get());
-        wqe.write_combined(wqe_bytes, self.platform, DOORBELLS, half);
+        wqe.write_combined(self.platform, DOORBELLS, half);
     }
 
     /// Asks for an event when the CQ has any entry from `index` on. It has had `events` so far.
+    #[inline]
     pub fn arm_cq(&self, record: Region<'_>, number: u32, events: u32, index: u32) {
         const ARM_WORD: usize = 4;
         let (command, index) = (arm_request(events), index & INDEX_MASK);

@@ -11,7 +11,7 @@ use super::qp_context::{self, FROM_ANY_STATE};
 use super::send_ring::SendRing;
 use super::sizes::{self, QpRings};
 use super::{Mlx4, address};
-use crate::common::receive_ring::{ListKeys, ReceiveRing, shared_size};
+use crate::common::receive_ring::{LinkedRing, ListKeys, OwnRing, shared_size};
 use crate::common::region::Pages;
 use crate::dma::PAGE;
 use crate::family::{
@@ -27,8 +27,8 @@ use crate::types::{Error, Refusal, RegionKey, check_limit};
 impl<'m> Objects<'m> for Mlx4<'m> {
     type Address = Address;
     type SendRing = SendRing<'m>;
-    type ReceiveRing = ReceiveRing<'m>;
-    type SharedRing = ReceiveRing<'m>;
+    type ReceiveRing = OwnRing<'m>;
+    type SharedRing = LinkedRing<'m>;
     type CompletionRing = CqRing<'m>;
 
     fn cq_bytes(entries: u32) -> usize {
@@ -65,10 +65,10 @@ impl<'m> Objects<'m> for Mlx4<'m> {
         CqRing::new(ring, self.records.cq(cq.slot), self.doorbells)
     }
 
-    fn srq_ring(&self, srq: &SrqSetup<'m>) -> ReceiveRing<'m> {
+    fn srq_ring(&self, srq: &SrqSetup<'m>) -> LinkedRing<'m> {
         let size = shared_size(srq.depth, srq.segments);
         let record = self.records.srq(srq.slot);
-        ReceiveRing::shared(
+        LinkedRing::shared(
             srq.memory.region,
             size,
             record,
@@ -83,11 +83,11 @@ impl<'m> Objects<'m> for Mlx4<'m> {
         SendRing::new(memory, rings.sends, self.doorbells, qp.spec.kind, lkey)
     }
 
-    fn receive_ring(&self, qp: &QpSetup<'m>) -> ReceiveRing<'m> {
+    fn receive_ring(&self, qp: &QpSetup<'m>) -> OwnRing<'m> {
         let rings = QpRings::of(&(&qp.spec).into());
         let memory = (qp.memory.region).part(rings.offsets().1, rings.receives.bytes());
         let record = self.records.qp(qp.slot);
-        ReceiveRing::own(
+        OwnRing::new(
             memory,
             rings.receives,
             record,

@@ -4,30 +4,32 @@
 //! is written last in its chunk, the owner bit is written last of all, and each post stamps the WQE
 //! some way ahead as unwritten.
 
+use core::cell::Cell;
+
 use super::doorbell::Doorbells;
 use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP, control};
 use super::sizes::spare_sends;
 use super::wqe;
-use crate::common::wqe::{flag, suits_blueflame};
+use crate::common::wqe::{Lkey, flag, suits_blueflame};
 use crate::dma::{Region, Ring, RingSize, write_barrier};
-use crate::family::{self, Work};
+use crate::family::{self, Work, Written};
 use crate::hcr::headers::HeaderBuilder;
 use crate::hcr::path::Address;
 use crate::hcr::wqe::Body;
 use crate::types::{Error, QpKind, SendFlags};
 
 pub struct SendRing<'m> {
-    ring: Ring<'m>,
+    ring: Ring<'m, CHUNK>,
     doorbells: &'m Doorbells<'m>,
     kind: QpKind,
-    lkey: u32,
+    lkey: Lkey,
     spare: u32,
-    /// The QP's number in the card.
-    number: u32,
+    /// The QP's number in the card, where a doorbell has it.
+    number: Cell<u32>,
     /// The running index of the next WQE.
-    head: u32,
-    /// The WQE that goes by BlueFlame in place of the next doorbell, and its length.
-    to_push: Option<(Region<'m>, usize)>,
+    head: Cell<u32>,
+    /// A WQE has taken more than one chunk. Until then, the stamps of `prepare` all stand.
+    needs_stamps: Cell<bool>,
     headers: HeaderBuilder,
 }
 
@@ -43,29 +45,36 @@ impl<'m> SendRing<'m> {
             ring: Ring::new(memory, size),
             doorbells,
             kind,
-            lkey,
+            lkey: Lkey::new(lkey),
             spare: spare_sends(size.stride as usize),
-            number: 0,
-            head: 0,
-            to_push: None,
+            number: Cell::new(0),
+            head: Cell::new(0),
+            needs_stamps: Cell::new(false),
             headers: HeaderBuilder::new(kind),
         }
     }
 
-    /// Writes the control segment, which gives the WQE to the card.
-    #[inline]
-    fn hand_over(&self, wqe: Region<'_>, work: &Work<'_, '_, Address>, body: &Body) {
+    /// Writes the control segment, which gives the WQE at `index` to the card.
+    #[inline(always)]
+    fn hand_over(
+        &self,
+        index: u32,
+        wqe: Region<'_>,
+        work: &Work<'_, '_, Address>,
+        body: &Body,
+        is_pushed: bool,
+    ) {
         let flags = body.flags | flag(work.signalled, control::SIGNAL);
         let fence = flag(work.flags.contains(SendFlags::FENCE), control::FENCE);
-        let owner = flag(self.ring.is_odd_lap(self.head), control::OWNER);
         // One that goes by BlueFlame has to say which QP and which place in the ring it is for.
-        let qpn = flag(self.to_push.is_some(), self.number << 8);
-        let place = flag(self.to_push.is_some(), (self.head & 0xffff) << 8);
+        let qpn = flag(is_pushed, self.number.get());
+        let place = flag(is_pushed, (index & 0xffff) << 8);
 
         let flags_immediate = u64::from(flags) << 32 | u64::from(body.immediate);
         wqe.put64(control::FLAGS, flags_immediate);
         wqe.put32(control::SIZE, qpn | fence | (body.len / SEGMENT) as u32);
         write_barrier();
+        let owner = flag(self.ring.is_odd_lap(index), control::OWNER);
         wqe.put32(
             control::OWNER_OPCODE,
             owner | place | u32::from(body.opcode),
@@ -77,9 +86,11 @@ impl family::SendRing for SendRing<'_> {
     type Address = Address;
 
     /// No WQE is the card's, and no chunk is written.
-    fn prepare(&mut self, number: u32) {
-        (self.number, self.head) = (number, 0);
-        self.headers = HeaderBuilder::new(self.kind);
+    fn prepare(&self, number: u32) {
+        self.number.set(number << 8);
+        self.head.set(0);
+        self.needs_stamps.set(false);
+        self.headers.restart();
         for wqe in (0..self.ring.entries()).map(|index| self.ring.entry(index)) {
             wqe.put32(control::OWNER_OPCODE, control::OWNER);
             wqe.put32(control::SIZE, (wqe.len() / SEGMENT) as u32);
@@ -87,9 +98,10 @@ impl family::SendRing for SendRing<'_> {
         }
     }
 
-    #[inline]
-    fn write(&mut self, work: &Work<'_, '_, Address>) -> Result<u16, Error> {
-        let (index, wqe) = (self.head, self.ring.entry(self.head));
+    #[inline(always)]
+    fn write(&self, work: &Work<'_, '_, Address>) -> Result<Written<'_>, Error> {
+        let index = self.head.get();
+        let wqe = self.ring.entry(index);
         let body = match &work.destination {
             Some(to) if self.kind.is_special() => {
                 let headers = self.headers.build(to, work)?;
@@ -98,19 +110,24 @@ impl family::SendRing for SendRing<'_> {
             Some(to) => wqe::datagram(wqe, work, to, self.lkey),
             None => wqe::reliable(wqe, work, self.lkey),
         };
-        stamp(self.ring.entry(index.wrapping_add(self.spare)));
+        if self.needs_stamps.get() || body.len > CHUNK {
+            self.needs_stamps.set(true);
+            stamp(self.ring.entry(index.wrapping_add(self.spare)));
+        }
         let is_pushed = suits_blueflame(work, self.kind) && self.doorbells.fits_blueflame(body.len);
-        self.to_push = is_pushed.then_some((wqe, body.len));
-        self.hand_over(wqe, work, &body);
-        self.head = index.wrapping_add(1);
-        Ok(index as u16)
+        self.hand_over(index, wqe, work, &body, is_pushed);
+        self.head.set(index.wrapping_add(1));
+        Ok(Written {
+            name: index as u16,
+            to_push: is_pushed.then(|| wqe.part(0, body.len.next_multiple_of(CHUNK))),
+        })
     }
 
-    #[inline]
-    fn ring_doorbell(&mut self) {
-        match self.to_push.take() {
-            Some((wqe, len)) => self.doorbells.push_blueflame(wqe, len),
-            None => self.doorbells.ring_send(self.number),
+    #[inline(always)]
+    fn ring_doorbell(&self, to_push: Option<Region<'_>>) {
+        match to_push {
+            Some(wqe) => self.doorbells.push_blueflame(wqe),
+            None => self.doorbells.ring_send(self.number.get()),
         }
     }
 }

@@ -9,7 +9,7 @@ use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP};
 use super::send_ring::SendRing;
 use super::sizes::QpRings;
 use super::wqe::put_inline;
-use crate::common::receive_ring::{ListKeys, ReceiveRing};
+use crate::common::receive_ring::{ListKeys, OwnRing};
 use crate::dma::{PAGE, Region, Ring, RingSize};
 use crate::family::{Capabilities, Objects, QpSize};
 use crate::hcr::layout::event::InboundRing;
@@ -31,7 +31,7 @@ fn an_inbound_entry_is_new_only_on_the_lap_that_its_owner_bit_names() {
     let platform = NoCard::default();
     let memory = page(&platform);
     let ring = InboundRing::new(memory, 4);
-    let card = Ring::new(memory, size(4, 32));
+    let card = Ring::<32>::new(memory, size(4, 32));
     for index in 0..12 {
         assert!(ring.get::<Cqe>(index).is_none());
         card.entry(index).put32(0, index);
@@ -85,13 +85,13 @@ fn a_send_queue_stamps_ahead_signals_in_time_and_alternates_blueflame_halves() {
     };
     let rules = RequestRules::new(&spec, &Capabilities::default());
     let sends = SendRing::new(memory, size, &doorbells, spec.kind, 0);
-    let (ring, mut queue) = (
-        Ring::new(memory, size),
+    let (ring, queue) = (
+        Ring::<128>::new(memory, size),
         SendQueue::new(sends, run.slots, DEPTH, rules),
     );
     doorbells.map(4 << 20, Some(512));
     queue.prepare(0xabcdef);
-    queue.is_open = true;
+    queue.is_open.set(true);
 
     for index in 0..80u32 {
         let request = Send {
@@ -100,7 +100,7 @@ fn a_send_queue_stamps_ahead_signals_in_time_and_alternates_blueflame_halves() {
             payload: Payload::Inline(&[7; 60]),
             flags: SendFlags::NONE,
         };
-        queue.post(&mut [request], |_| Ok(None)).unwrap();
+        queue.post(&mut [request], 0, |_| Ok(None)).unwrap();
 
         let wqe = ring.entry(index);
         assert_eq!(
@@ -113,10 +113,7 @@ fn a_send_queue_stamps_ahead_signals_in_time_and_alternates_blueflame_halves() {
         assert_eq!(wqe.get32(8) != 0, index % (DEPTH / 2) == 2);
         if wqe.get32(8) != 0 {
             assert!(queue.retire(index as u16 + 1).is_none());
-            assert_eq!(
-                queue.retire(index as u16).unwrap().id.get(),
-                u64::from(index)
-            );
+            assert_eq!(queue.retire(index as u16).unwrap().id, u64::from(index));
             assert!(queue.retire(index as u16).is_none());
         }
     }
@@ -128,8 +125,8 @@ fn a_receive_list_has_an_end_mark_only_if_it_is_short() {
     let mut arena = Arena::new(&mut memory);
     let pool = BufferPool::new(&mut arena, &platform, "buffers", 4, 100).unwrap();
     let (ring, record) = (page(&platform), page(&platform));
-    let mut queue = ReceiveQueue::new(
-        ReceiveRing::own(ring, size(2, 32), record, ListKeys::new(9)),
+    let queue = ReceiveQueue::new(
+        Some(OwnRing::new(ring, size(2, 32), record, ListKeys::new(9))),
         2,
     );
     let mut buffers = BufferQueue::new();

@@ -3,7 +3,7 @@
 use heapless::Vec;
 
 use super::layout::entry::wqe::{CHUNK, SEGMENT, control, data, datagram};
-use crate::common::wqe::{flag, opcode, put_operation};
+use crate::common::wqe::{Lkey, flag, opcode, put_operation};
 use crate::dma::{Region, write_barrier};
 use crate::family::{Data, Destination, Work};
 use crate::hcr::headers::{HEADERS_MAX, ICRC_LEN};
@@ -18,8 +18,8 @@ const HEADERS_END_MIN: usize = 3 * SEGMENT;
 pub const HEADERS_END_MAX: usize =
     (SEGMENT + 2 * data::INLINE_HEADER + HEADERS_MAX).next_multiple_of(SEGMENT);
 
-#[inline]
-pub fn reliable(wqe: Region<'_>, work: &Work<'_, '_, Address>, lkey: u32) -> Body {
+#[inline(always)]
+pub fn reliable(wqe: Region<'_>, work: &Work<'_, '_, Address>, lkey: Lkey) -> Body {
     let (opcode, offset, immediate) = put_operation(wqe, work.operation);
     Body {
         opcode,
@@ -34,7 +34,7 @@ pub fn datagram(
     wqe: Region<'_>,
     work: &Work<'_, '_, Address>,
     to: &Destination<'_, Address>,
-    lkey: u32,
+    lkey: Lkey,
 ) -> Body {
     put_destination(wqe, to);
     Body {
@@ -54,7 +54,7 @@ pub fn special(
     vector: &AddressVector,
     headers: &[u8],
     kind: QpKind,
-    lkey: u32,
+    lkey: Lkey,
 ) -> Body {
     let offset = match vector.global {
         Some(_) => HEADERS_END_MAX,
@@ -69,43 +69,54 @@ pub fn special(
 
 /// Writes `data` from `offset` on, and gives the end of its last segment. Empty data has no
 /// segment, since the card takes a count of 0 to mean 2 GiB.
-#[inline]
-fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: u32) -> usize {
+#[inline(always)]
+fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: Lkey) -> usize {
     match data {
         Data::Inline(bytes) => put_inline(wqe, offset, bytes),
+        Data::Pointer(address, len) => put_pointer(wqe, offset, len, lkey, address),
         Data::Gather(_) => put_pointers(wqe, offset, data, lkey),
     }
 }
 
 /// Last to first, so that each chunk's stamp goes only when the rest of it is written.
-#[inline]
-fn put_pointers(wqe: Region<'_>, first: usize, data: Data<'_, '_>, lkey: u32) -> usize {
+fn put_pointers(wqe: Region<'_>, first: usize, data: Data<'_, '_>, lkey: Lkey) -> usize {
     let pointers: Vec<_, SEGMENTS_MAX> = data.pointers().collect();
     for (index, &(address, len)) in pointers.iter().enumerate().rev() {
-        let offset = first + index * SEGMENT;
-        wqe.put32(offset + data::LKEY, lkey);
-        wqe.put64(offset + data::ADDRESS, address);
-        put_count(wqe, offset, len);
+        put_pointer(wqe, first + index * SEGMENT, len, lkey, address);
     }
     first + pointers.len() * SEGMENT
 }
 
-/// An inline segment may not cross into another chunk, so longer bytes are split.
+/// Gives its end. A segment's count may be what replaces a stamp, so it comes after the rest.
 #[inline]
-pub fn put_inline(wqe: Region<'_>, mut offset: usize, mut bytes: &[u8]) -> usize {
-    while !bytes.is_empty() {
-        let room = CHUNK - offset % CHUNK - data::INLINE_HEADER;
-        let (part, rest) = bytes.split_at(bytes.len().min(room));
-        wqe.write(offset + data::INLINE_HEADER, part);
-        put_count(wqe, offset, data::INLINE | part.len() as u32);
-        (offset, bytes) = (offset + data::INLINE_HEADER + part.len(), rest);
-    }
-    offset.next_multiple_of(SEGMENT)
+fn put_pointer(wqe: Region<'_>, offset: usize, len: u32, lkey: Lkey, address: u64) -> usize {
+    let count_key = lkey.with_count(len);
+    wqe.put64(offset + data::ADDRESS, address);
+    write_barrier();
+    wqe.put64(offset + data::COUNT, count_key);
+    offset + SEGMENT
 }
 
-/// A segment's count may be what replaces a stamp, so it comes after the rest.
-#[inline]
-fn put_count(wqe: Region<'_>, offset: usize, count: u32) {
+/// An inline segment may not cross into another chunk, so longer bytes are split.
+#[inline(always)]
+pub fn put_inline(wqe: Region<'_>, mut offset: usize, mut bytes: &[u8]) -> usize {
+    let mut room = CHUNK - offset % CHUNK - data::INLINE_HEADER;
+    while bytes.len() > room {
+        let (part, rest) = bytes.split_at(room);
+        (offset, bytes) = (put_part(wqe, offset, part), rest);
+        room = CHUNK - data::INLINE_HEADER;
+    }
+    match bytes {
+        [] => offset,
+        last => put_part(wqe, offset, last).next_multiple_of(SEGMENT),
+    }
+}
+
+/// Gives its end. Its count comes last, as a pointer's does.
+#[inline(always)]
+fn put_part(wqe: Region<'_>, offset: usize, bytes: &[u8]) -> usize {
+    wqe.write_inline(offset + data::INLINE_HEADER, bytes);
     write_barrier();
-    wqe.put32(offset + data::COUNT, count);
+    wqe.put32(offset + data::COUNT, data::INLINE | bytes.len() as u32);
+    offset + data::INLINE_HEADER + bytes.len()
 }

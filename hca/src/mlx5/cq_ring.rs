@@ -1,16 +1,18 @@
 //! The ring of a completion queue.
 
 use super::doorbell::{Doorbells, INDEX_MASK};
-use super::layout::entry::{Cqe, InboundRing};
+use super::layout::entry::{Cqe, InboundRing, Reader};
 use crate::common::completion::{sent, status};
 use crate::common::owner;
-use crate::dma::Region;
-use crate::family::{CompletionEntry, CompletionRing, Outcome, Received};
+use crate::common::wqe::opcode;
+use crate::dma::{Record, Region};
+use crate::family::{CompletionEntry, CompletionRing, Glance, Outcome, Received};
 use crate::types::Done;
 
 pub struct CqRing<'m> {
     ring: InboundRing<'m>,
-    record: Region<'m>,
+    reader: Reader<'m>,
+    record: Record<'m>,
     doorbells: &'m Doorbells<'m>,
 }
 
@@ -22,9 +24,11 @@ impl<'m> CqRing<'m> {
         doorbells: &'m Doorbells<'m>,
     ) -> Self {
         record.fill(0);
+        let ring = InboundRing::marked(memory, entries, Cqe::INVALID << 4);
         Self {
-            ring: InboundRing::marked(memory, entries, Cqe::INVALID << 4),
-            record,
+            ring,
+            reader: ring.reader(),
+            record: Record::new(record),
             doorbells,
         }
     }
@@ -34,6 +38,43 @@ impl CompletionRing for CqRing<'_> {
     #[inline]
     fn entries(&self) -> u32 {
         self.ring.entries()
+    }
+
+    #[inline(always)]
+    fn glance(&self) -> Glance<'_> {
+        const SENT: u8 = Cqe::SENT << 4;
+        const RECEIVED: u8 = Cqe::RECEIVED << 4;
+        const CARRIED: u8 = RECEIVED | Cqe::CARRIES_MESSAGE;
+        let Some((entry, last)) = self.reader.peek() else {
+            return Glance::Empty;
+        };
+        let cqe: Cqe = entry.read();
+        let (qp, len) = (cqe.qpn(), cqe.byte_count.get());
+        let received = |carried| Glance::Received { qp, len, carried };
+        match last {
+            SENT if cqe.send_opcode() == opcode::SEND => Glance::Sent {
+                qp,
+                wqe: cqe.wqe_counter.get(),
+            },
+            CARRIED if len as usize <= Cqe::MESSAGE_MAX => {
+                received(Some(entry.part(0, len as usize)))
+            }
+            RECEIVED => received(None),
+            _ => Glance::Other,
+        }
+    }
+
+    #[inline]
+    fn advance(&self) {
+        self.reader.advance();
+    }
+
+    #[inline]
+    fn carried(&self, index: u32) -> Option<Region<'_>> {
+        let entry = self.ring.entry(index);
+        let cqe: Cqe = entry.read();
+        let len = Cqe::MESSAGE_MAX.min(cqe.byte_count.get() as usize);
+        cqe.carries_message().then(|| entry.part(0, len))
     }
 
     #[inline]
@@ -50,17 +91,19 @@ impl CompletionRing for CqRing<'_> {
         })
     }
 
-    fn move_entry(&mut self, from: u32, to: u32) {
+    fn move_entry(&self, from: u32, to: u32) {
         self.ring.move_entry(from, to);
     }
 
     #[inline]
-    fn release(&mut self, index: u32) {
-        owner::release(|| self.record.put32(0, index & INDEX_MASK));
+    fn release(&self, index: u32) {
+        owner::release(|| self.record.region().put32(0, index & INDEX_MASK));
     }
 
-    fn arm(&mut self, number: u32, events: u32, index: u32) {
-        self.doorbells.arm_cq(self.record, number, events, index);
+    #[inline]
+    fn arm(&self, number: u32, events: u32, index: u32) {
+        self.doorbells
+            .arm_cq(self.record.region(), number, events, index);
     }
 }
 

@@ -50,13 +50,13 @@ impl<'m> SendRegister<'m> {
         (self.next.get() / PAGE) as u32
     }
 
-    /// `control` is the first 8 bytes of the last WQE.
+    /// `control` is the first 8 bytes of the last WQE, as they are in memory.
     #[inline]
     pub fn ring(&self, control: u64) {
-        let (offset, value) = (self.next_half(), control.to_be());
+        let offset = self.next_half();
         match self.blueflame_bytes.get() {
-            0 => self.platform.write64(REGISTERS, offset, value),
-            _ => self.platform.write64_combined(REGISTERS, offset, value),
+            0 => self.platform.write64(REGISTERS, offset, control),
+            _ => self.platform.write64_combined(REGISTERS, offset, control),
         }
     }
 
@@ -68,7 +68,7 @@ impl<'m> SendRegister<'m> {
     /// Hands the card a whole WQE, which saves it from fetching it.
     #[inline]
     pub fn push_blueflame(&self, wqe: Region<'_>) {
-        wqe.write_combined(wqe.len(), self.platform, REGISTERS, self.next_half());
+        wqe.write_combined(self.platform, REGISTERS, self.next_half());
     }
 
     #[inline]
@@ -131,6 +131,7 @@ impl<'m> Doorbells<'m> {
     }
 
     /// Asks for an event when the CQ has any entry from `index` on. `sequence` counts its events.
+    #[inline]
     pub fn arm_cq(&self, record: Region<'_>, number: u32, sequence: u32, index: u32) {
         const ARM_WORD: usize = 4;
         let word = (sequence & 3) << 28 | index & INDEX_MASK;

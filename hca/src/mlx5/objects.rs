@@ -8,9 +8,9 @@ use super::layout::entry::Address;
 use super::send_ring::{SendRing, SendShape};
 use super::sizes::{self, QpRings};
 use super::{Mlx5, qp_context};
-use crate::common::receive_ring::{ListKeys, ReceiveRing, shared_size};
+use crate::common::receive_ring::{LinkedRing, ListKeys, OwnRing, shared_size};
 use crate::common::region;
-use crate::common::wqe::{QPN_MASK, SEGMENT};
+use crate::common::wqe::{Lkey, QPN_MASK, SEGMENT};
 use crate::dma::{PAGE, Region};
 use crate::family::{
     CqSetup, MrSetup, Objects, QpChange, QpSetup, QpSize, QueueNumbers, SrqSetup, Worker,
@@ -21,8 +21,8 @@ use crate::types::{Error, FirmwareCommand, QpKind, Refusal, RegionKey, check_lim
 impl<'m> Objects<'m> for Mlx5<'m> {
     type Address = Address;
     type SendRing = SendRing<'m>;
-    type ReceiveRing = ReceiveRing<'m>;
-    type SharedRing = ReceiveRing<'m>;
+    type ReceiveRing = OwnRing<'m>;
+    type SharedRing = LinkedRing<'m>;
     type CompletionRing = CqRing<'m>;
 
     fn cq_bytes(entries: u32) -> usize {
@@ -62,12 +62,12 @@ impl<'m> Objects<'m> for Mlx5<'m> {
         )
     }
 
-    fn srq_ring(&self, srq: &SrqSetup<'m>) -> ReceiveRing<'m> {
+    fn srq_ring(&self, srq: &SrqSetup<'m>) -> LinkedRing<'m> {
         let (size, record) = (
             shared_size(srq.depth, srq.segments),
             self.records.srq(srq.slot),
         );
-        ReceiveRing::shared(srq.memory.region, size, record, self.list_keys(srq.pd))
+        LinkedRing::shared(srq.memory.region, size, record, self.list_keys(srq.pd))
     }
 
     fn send_ring(&self, qp: &QpSetup<'m>) -> SendRing<'m> {
@@ -75,18 +75,18 @@ impl<'m> Objects<'m> for Mlx5<'m> {
         let memory = (qp.memory.region).part(rings.receives.bytes(), rings.sends.bytes());
         let shape = SendShape {
             kind,
-            lkey: self.domains[qp.pd].get().lkey,
+            lkey: Lkey::new(self.domains[qp.pd].get().lkey),
             has_checksums: kind == QpKind::Ipoib && self.config.get().has_checksums,
         };
         SendRing::new(memory, self.records.qp(qp.slot), self.doorbells, shape)
     }
 
-    fn receive_ring(&self, qp: &QpSetup<'m>) -> ReceiveRing<'m> {
+    fn receive_ring(&self, qp: &QpSetup<'m>) -> OwnRing<'m> {
         let (size, record) = (
             QpRings::of(&(&qp.spec).into()).receives,
             self.records.qp(qp.slot),
         );
-        ReceiveRing::own(qp.memory.region, size, record, self.list_keys(qp.pd))
+        OwnRing::new(qp.memory.region, size, record, self.list_keys(qp.pd))
     }
 
     async fn create_cq(&self, worker: Worker<'_>, setup: &CqSetup<'m>) -> Result<u32, Refusal> {
@@ -189,8 +189,8 @@ impl<'m> Objects<'m> for Mlx5<'m> {
 impl Mlx5<'_> {
     fn list_keys(&self, pd: usize) -> ListKeys {
         ListKeys {
-            local: self.domains[pd].get().lkey,
-            end: self.config.get().end_lkey,
+            local: Lkey::new(self.domains[pd].get().lkey),
+            end: Lkey::new(self.config.get().end_lkey),
         }
     }
 }

@@ -3,14 +3,15 @@
 //! A WQE takes as many 64-byte blocks as it needs, and may wrap round the ring's end. The card reads
 //! none before the doorbell record counts it, so there is no owner bit and no stamp.
 
+use core::cell::Cell;
+
 use zerocopy::IntoBytes;
 
 use super::doorbell::{Doorbells, SendRegister};
 use super::layout::entry::Address;
-use crate::common::receive_ring::put_pointer;
-use crate::common::wqe::{QPN_MASK, SEGMENT, data, flag, opcode, put_operation, suits_blueflame};
-use crate::dma::{Region, write_barrier};
-use crate::family::{self, Data, Destination, Work};
+use crate::common::wqe::{Lkey, QPN_MASK, SEGMENT, data, flag, opcode, put_operation, put_pointer};
+use crate::dma::{Record, Region, Ring, RingSize, write_barrier};
+use crate::family::{self, Data, Destination, Work, Written};
 use crate::types::{Error, QpKind, SendFlags};
 
 pub const BLOCK: usize = 64;
@@ -33,27 +34,25 @@ const RECORD_SENDS: usize = 4;
 #[derive(Clone, Copy)]
 pub struct SendShape {
     pub kind: QpKind,
-    pub lkey: u32,
+    pub lkey: Lkey,
     pub has_checksums: bool,
 }
 
 pub struct SendRing<'m> {
-    /// A power of two of blocks.
-    memory: Region<'m>,
-    record: Region<'m>,
+    blocks: Ring<'m, BLOCK>,
+    record: Record<'m>,
     register: &'m SendRegister<'m>,
     shape: SendShape,
-    /// The QP's number in the card.
-    number: u32,
+    /// The QP's number in the card, where a control segment has it.
+    number: Cell<u64>,
     /// The running index of the next block.
-    head: u16,
-    /// The first 8 bytes of the last WQE.
-    control: u64,
-    /// The WQE that goes by BlueFlame in place of the next doorbell.
-    to_push: Option<Region<'m>>,
+    head: Cell<u16>,
+    /// The first 8 bytes of the last WQE, in the card's byte order.
+    control: Cell<u64>,
 }
 
 impl<'m> SendRing<'m> {
+    /// `memory` is a power of two of blocks.
     pub fn new(
         memory: Region<'m>,
         record: Region<'m>,
@@ -61,22 +60,22 @@ impl<'m> SendRing<'m> {
         shape: SendShape,
     ) -> Self {
         record.fill(0);
+        let size = RingSize::new((memory.len() / BLOCK) as u32, 0, BLOCK);
         Self {
-            memory,
-            record,
+            blocks: Ring::new(memory, size),
+            record: Record::new(record),
             register: doorbells.send_register(shape.kind),
             shape,
-            number: 0,
-            head: 0,
-            control: 0,
-            to_push: None,
+            number: Cell::new(0),
+            head: Cell::new(0),
+            control: Cell::new(0),
         }
     }
 
     /// Where in the ring the next WQE's byte at `offset` is. No segment is split by the ring's end.
     #[inline]
     fn place(&self, offset: usize) -> usize {
-        (usize::from(self.head) * BLOCK + offset) & (self.memory.len() - 1)
+        (usize::from(self.head.get()) * BLOCK + offset) & (self.blocks.memory().len() - 1)
     }
 
     /// Gives where the data starts.
@@ -99,7 +98,7 @@ impl<'m> SendRing<'m> {
         } else {
             0
         };
-        let offload = self.memory.part(self.place(ADDRESS_END), 2 * SEGMENT);
+        let offload = (self.blocks.memory()).part(self.place(ADDRESS_END), 2 * SEGMENT);
         offload.fill(0);
         offload.put64(SEGMENT, checksums);
         HEADERS_END_MAX
@@ -107,73 +106,92 @@ impl<'m> SendRing<'m> {
 
     /// Writes `data` from `offset` on, and gives the end of its last segment. Empty data has no
     /// segment, since the card takes a count of 0 to mean 2 GiB.
-    #[inline]
-    fn put_data(&self, mut offset: usize, data: Data<'_, '_>) -> usize {
-        if let Data::Inline(bytes @ [_, ..]) = data {
-            let at = self.place(offset) + data::INLINE_HEADER;
-            let (near, wrapped) = bytes.split_at(bytes.len().min(self.memory.len() - at));
-            (self.memory).put32(self.place(offset), data::INLINE | bytes.len() as u32);
-            self.memory.write(at, near);
-            self.memory.write(0, wrapped);
-            offset += (data::INLINE_HEADER + bytes.len()).next_multiple_of(SEGMENT);
+    #[inline(always)]
+    fn put_data(&self, first: Region<'_>, offset: usize, data: Data<'_, '_>) -> usize {
+        // What lies in the `first` block cannot wrap.
+        let locate = |offset, len| match offset + len {
+            ..=BLOCK => (first, offset),
+            _ => (self.blocks.memory(), self.place(offset)),
+        };
+        let put_one = |offset, (address, len)| {
+            let (memory, at) = locate(offset, SEGMENT);
+            put_pointer(memory, at, len, self.shape.lkey, address);
+            offset + SEGMENT
+        };
+        match data {
+            Data::Inline([]) => offset,
+            Data::Inline(bytes) => {
+                let len = data::INLINE_HEADER + bytes.len();
+                let (memory, at) = locate(offset, len);
+                memory.put32(at, data::INLINE | bytes.len() as u32);
+                let at = at + data::INLINE_HEADER;
+                match bytes.split_at_checked(memory.len() - at) {
+                    Some((near, wrapped @ [_, ..])) => {
+                        memory.write(at, near);
+                        memory.write(0, wrapped);
+                    }
+                    _ => memory.write_inline(at, bytes),
+                }
+                offset + len.next_multiple_of(SEGMENT)
+            }
+            Data::Pointer(address, len) => put_one(offset, (address, len)),
+            Data::Gather(_) => data.pointers().fold(offset, put_one),
         }
-        for (address, len) in data.pointers() {
-            put_pointer(
-                self.memory,
-                self.place(offset),
-                len,
-                self.shape.lkey,
-                address,
-            );
-            offset += SEGMENT;
-        }
-        offset
     }
 }
 
 impl family::SendRing for SendRing<'_> {
     type Address = Address;
 
-    fn prepare(&mut self, number: u32) {
-        (self.number, self.head) = (number, 0);
-        self.record.put32(RECORD_SENDS, 0);
+    fn prepare(&self, number: u32) {
+        self.number.set((number << 8).into());
+        self.head.set(0);
+        self.record.region().put32(RECORD_SENDS, 0);
     }
 
-    #[inline]
-    fn write(&mut self, work: &Work<'_, '_, Address>) -> Result<u16, Error> {
-        let (index, start) = (self.head, self.place(0));
-        let first = self.memory.part(start, BLOCK);
+    #[inline(always)]
+    fn write(&self, work: &Work<'_, '_, Address>) -> Result<Written<'_>, Error> {
+        let index = self.head.get();
+        let first = self.blocks.entry(index.into()).part(0, BLOCK);
         let (opcode, offset, immediate) = match &work.destination {
             Some(to) => (opcode::SEND, self.put_destination(first, to, work.flags), 0),
             None => put_operation(first, work.operation),
         };
-        let len = self.put_data(offset, work.data);
+        let len = self.put_data(first, offset, work.data);
         let flags = flag(work.signalled, SIGNAL)
             | flag(work.flags.contains(SendFlags::SOLICIT), SOLICIT)
             | flag(work.flags.contains(SendFlags::FENCE), FENCE);
         let place_opcode = u32::from(index) << 8 | u32::from(opcode);
-        let number_size = self.number << 8 | (len / SEGMENT) as u32;
-        self.control = u64::from(place_opcode) << 32 | u64::from(number_size);
-        first.put64(0, self.control);
+        let control = u64::from(place_opcode) << 32 | self.number.get() | (len / SEGMENT) as u64;
+        first.put64(0, control);
         first.put64(8, u64::from(flags) << 32 | u64::from(immediate));
+        self.control.set(control.to_be());
 
-        let bytes = len.next_multiple_of(BLOCK);
-        let is_pushed = suits_blueflame(work, self.shape.kind)
-            && self.register.fits_blueflame(bytes)
-            && start + bytes <= self.memory.len();
-        self.to_push = is_pushed.then(|| self.memory.part(start, bytes));
-        self.head = index.wrapping_add((bytes / BLOCK) as u16);
-        Ok(index)
+        let count = if len <= BLOCK { 1 } else { len.div_ceil(BLOCK) };
+        self.head.set(index.wrapping_add(count as u16));
+        // As rdma-core does, whether or not the card then has a buffer to fetch.
+        let to_push = match count {
+            _ if !work.alone || !self.register.fits_blueflame(count * BLOCK) => None,
+            1 => Some(first),
+            _ => {
+                let (memory, start) = (self.blocks.memory(), self.blocks.offset(index.into()));
+                (start + count * BLOCK <= memory.len()).then(|| memory.part(start, count * BLOCK))
+            }
+        };
+        Ok(Written {
+            name: index,
+            to_push,
+        })
     }
 
-    #[inline]
-    fn ring_doorbell(&mut self) {
+    #[inline(always)]
+    fn ring_doorbell(&self, to_push: Option<Region<'_>>) {
         write_barrier();
-        self.record.put32(RECORD_SENDS, self.head.into());
+        (self.record.region()).put32(RECORD_SENDS, self.head.get().into());
         write_barrier();
-        match self.to_push.take() {
+        match to_push {
             Some(wqe) => self.register.push_blueflame(wqe),
-            None => self.register.ring(self.control),
+            None => self.register.ring(self.control.get()),
         }
     }
 }

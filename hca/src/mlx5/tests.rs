@@ -16,10 +16,11 @@ use super::page_pool::PagePool;
 use super::send_ring::{BLOCK, SendRing, SendShape};
 use super::sizes::QpRings;
 use super::{Mlx5, vport};
+use crate::common::wqe::Lkey;
 use crate::dma::{PAGE, Region};
 use crate::family::{
     CardEvent, CompletionRing, Data, Destination, Objects, Outcome, PKEYS_MAX, PortTables,
-    PortUpdate, QpSize, Received, SendRing as _, Work,
+    PortUpdate, QpSize, Received, SendRing as _, Work, Written,
 };
 use crate::ib::{AddressVector, Gid, GlobalRoute, Lid, Mtu, Pkey, Port, Qkey, Qpn, Rate, Rkey};
 use crate::testing::{NoCard, memory};
@@ -63,13 +64,13 @@ fn send_ring<'m>(
     );
     memory.fill(0xee);
     let has_checksums = kind == QpKind::Ipoib;
-    let mut ring = SendRing::new(
+    let ring = SendRing::new(
         memory,
         record,
         doorbells,
         SendShape {
             kind,
-            lkey: 9,
+            lkey: Lkey::new(9),
             has_checksums,
         },
     );
@@ -138,17 +139,17 @@ fn fields_share_their_words_and_keep_to_their_widths() {
 fn inline_sends_wrap_round_the_ring_and_go_by_blueflame_unless_they_do() {
     let platform = NoCard::default();
     let doorbells = doorbells(&platform);
-    let (mut ring, memory, record) = send_ring(&platform, &doorbells, QpKind::Reliable);
+    let (ring, memory, record) = send_ring(&platform, &doorbells, QpKind::Reliable);
     let mut head = 0;
     for (count, len) in (1..=300usize)
         .step_by(if cfg!(miri) { 23 } else { 1 })
         .enumerate()
     {
         let bytes: Vec<u8> = (0..len).map(|at| (at + len) as u8).collect();
-        let name = ring
+        let Written { name, to_push } = ring
             .write(&work(&Operation::SendImmediate(7), &bytes))
             .unwrap();
-        ring.ring_doorbell();
+        ring.ring_doorbell(to_push);
         let (start, segments) = (head * BLOCK % 512, 1 + (4 + len).div_ceil(16));
         let control = [(head as u32) << 8 | 0x0b, QPN << 8 | segments as u32, 8, 7];
         assert_eq!((name, words(memory, start)), (head as u16, control));
@@ -174,7 +175,7 @@ fn inline_sends_wrap_round_the_ring_and_go_by_blueflame_unless_they_do() {
 fn a_write_of_nothing_has_its_target_and_no_data_segment() {
     let platform = NoCard::default();
     let doorbells = doorbells(&platform);
-    let (mut ring, memory, _) = send_ring(&platform, &doorbells, QpKind::Reliable);
+    let (ring, memory, _) = send_ring(&platform, &doorbells, QpKind::Reliable);
     let operation = Operation::Write(Remote {
         address: 0x1_0000_0002,
         rkey: Rkey(3),
@@ -235,7 +236,7 @@ fn a_datagram_has_its_whole_address_and_on_ipoib_an_ethernet_segment() {
     for (kind, data) in [(QpKind::Datagram, 64), (QpKind::Ipoib, 96)] {
         let platform = NoCard::default();
         let doorbells = doorbells(&platform);
-        let (mut ring, memory, _) = send_ring(&platform, &doorbells, kind);
+        let (ring, memory, _) = send_ring(&platform, &doorbells, kind);
         let datagram = Work {
             destination: Some(Destination {
                 address,
@@ -275,7 +276,7 @@ fn a_completion_is_new_only_on_its_lap_and_says_what_happened() {
         pages(&platform, 1).part(0, 8),
         doorbells(&platform),
     );
-    let mut ring = CqRing::new(memory, 2, record, &doorbells);
+    let ring = CqRing::new(memory, 2, record, &doorbells);
     assert_eq!(memory.get8(63), 0xf1);
     let complete = |index: u32, opcode: u32, fields: &[(usize, u32)]| {
         assert!(ring.get(index).is_none());

@@ -1,16 +1,18 @@
 //! The ring of a completion queue. Its owner bits do not alternate, so every entry that has been
 //! read must be handed back, or it would be read again a lap later.
 
+use core::cell::Cell;
+
 use super::layout::Cqe;
 use super::records::Record;
 use super::sizes::wqe_name;
 use crate::Platform;
 use crate::common::completion::{sent, status};
-use crate::common::wqe::QPN_MASK;
+use crate::common::wqe::{QPN_MASK, opcode};
 use crate::dma::write_barrier;
-use crate::family::{CompletionEntry, CompletionRing, Outcome, Received};
+use crate::family::{CompletionEntry, CompletionRing, Glance, Outcome, Received};
 use crate::hcr::layout::context::Path;
-use crate::hcr::layout::event::InboundRing;
+use crate::hcr::layout::event::{InboundRing, Reader};
 use crate::hcr::reset::DOORBELLS;
 use crate::hcr::wqe::{arm_request, arm_sequence};
 use crate::ib::{Lid, Qpn};
@@ -23,20 +25,23 @@ const ON_ANY: u32 = 2;
 
 /// The opcodes of packets, without their transport.
 const OPERATION_MASK: u8 = 0x1f;
+const SEND_LAST: u8 = 0x02;
 const SEND_LAST_IMMEDIATE: u8 = 0x03;
+const SEND_ONLY: u8 = 0x04;
 const SEND_ONLY_IMMEDIATE: u8 = 0x05;
 const WRITE_LAST_IMMEDIATE: u8 = 0x09;
 const WRITE_ONLY_IMMEDIATE: u8 = 0x0b;
 
 pub struct CqRing<'m> {
     ring: InboundRing<'m>,
+    reader: Reader<'m>,
     consumer: Record<'m>,
     arming: Record<'m>,
     platform: &'m dyn Platform,
     /// The doorbell page's offset.
     doorbells: usize,
     /// The running index of the first entry that has not been handed back.
-    released: u32,
+    released: Cell<u32>,
 }
 
 impl<'m> CqRing<'m> {
@@ -48,11 +53,12 @@ impl<'m> CqRing<'m> {
     ) -> Self {
         Self {
             ring,
+            reader: ring.reader(),
             consumer,
             arming,
             platform,
             doorbells,
-            released: 0,
+            released: Cell::new(0),
         }
     }
 }
@@ -61,6 +67,31 @@ impl CompletionRing for CqRing<'_> {
     #[inline]
     fn entries(&self) -> u32 {
         self.ring.entries()
+    }
+
+    #[inline(always)]
+    fn glance(&self) -> Glance<'_> {
+        let Some((entry, _)) = self.reader.peek() else {
+            return Glance::Empty;
+        };
+        let cqe: Cqe = entry.read();
+        match (cqe.direction & Cqe::IS_SEND != 0, cqe.opcode) {
+            (true, opcode::SEND) => Glance::Sent {
+                qp: cqe.qpn.get(),
+                wqe: wqe_name(cqe.wqe.get()),
+            },
+            (false, SEND_LAST | SEND_ONLY) => Glance::Received {
+                qp: cqe.qpn.get(),
+                len: cqe.byte_count.get(),
+                carried: None,
+            },
+            _ => Glance::Other,
+        }
+    }
+
+    #[inline]
+    fn advance(&self) {
+        self.reader.advance_on_same_lap();
     }
 
     #[inline]
@@ -81,21 +112,22 @@ impl CompletionRing for CqRing<'_> {
         })
     }
 
-    fn move_entry(&mut self, from: u32, to: u32) {
+    fn move_entry(&self, from: u32, to: u32) {
         self.ring.move_entry(from, to);
     }
 
     #[inline]
-    fn release(&mut self, index: u32) {
-        while self.released != index {
-            self.ring.give_back(self.released);
-            self.released = self.released.wrapping_add(1);
+    fn release(&self, index: u32) {
+        let mut next = self.released.replace(index);
+        while next != index {
+            self.ring.give_back(next);
+            next = next.wrapping_add(1);
         }
         write_barrier();
         self.consumer.memory.put32(0, index);
     }
 
-    fn arm(&mut self, number: u32, events: u32, index: u32) {
+    fn arm(&self, number: u32, events: u32, index: u32) {
         let request = self.arming.tag(number) | arm_sequence(events) << 3 | ON_ANY;
         (self.arming.memory).put64(0, u64::from(index) << 32 | u64::from(request));
         write_barrier();

@@ -13,7 +13,7 @@ use super::send_ring::{Route, SendRing};
 use super::sizes::{QpRings, RING_BYTES_MAX, SPECIAL_SEGMENTS, send_wqe_bytes};
 use crate::common::receive_ring::shared_size;
 use crate::common::region::Pages;
-use crate::common::wqe::SEGMENT;
+use crate::common::wqe::{Lkey, SEGMENT};
 use crate::dma::{LOG_PAGE, PAGE};
 use crate::family::{
     CqSetup, MrSetup, Objects, QpChange, QpSetup, QpSize, QueueNumbers, SrqSetup, Worker,
@@ -108,7 +108,7 @@ impl<'m> Objects<'m> for Mthca<'m> {
             platform: self.hca.platform,
             doorbells: self.config.get().doorbells(),
             record,
-            lkey: self.keys().buffers(qp.pd),
+            lkey: Lkey::new(self.keys().buffers(qp.pd)),
         };
         let rings = QpRings::of(&(&qp.spec).into());
         SendRing::new(&qp.memory, &rings, qp.spec.kind, route)

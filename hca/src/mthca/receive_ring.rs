@@ -3,7 +3,7 @@
 
 use super::layout::link;
 use super::records::Record;
-use crate::common::receive_ring::{self, ListKeys};
+use crate::common::receive_ring::{LinkedRing, ListKeys};
 use crate::dma::{Region, Ring, RingSize};
 use crate::family::{self, SharedRing, WQE_BYTES_MIN};
 use crate::{Buffer, RawBuffer};
@@ -12,8 +12,8 @@ use crate::{Buffer, RawBuffer};
 const HAS_NEXT: u32 = 1;
 
 pub struct ReceiveRing<'m> {
-    lists: receive_ring::ReceiveRing<'m>,
-    ring: Ring<'m>,
+    lists: LinkedRing<'m>,
+    ring: Ring<'m, WQE_BYTES_MIN>,
     stride: u32,
     /// A WQE may have room for more than the card would read.
     segments: u8,
@@ -30,7 +30,7 @@ impl<'m> ReceiveRing<'m> {
     ) -> Self {
         let keys = ListKeys::new(lkey);
         Self {
-            lists: receive_ring::ReceiveRing::shared(memory, size, record.memory, keys),
+            lists: LinkedRing::shared(memory, size, record.memory, keys),
             ring: Ring::new(memory, size),
             stride: size.stride,
             segments: segments.max(1),
@@ -50,14 +50,14 @@ impl<'m> ReceiveRing<'m> {
 }
 
 impl family::ReceiveRing for ReceiveRing<'_> {
-    #[inline]
-    fn write(&mut self, index: u32, buffer: &Buffer<'_>) -> bool {
+    #[inline(always)]
+    fn write(&self, index: u32, buffer: &Buffer<'_>) -> bool {
         let used = || buffer.segments().filter(|&(_, _, room)| room != 0).count();
         (!buffer.is_chained() || used() <= self.segments.into()) && self.lists.write(index, buffer)
     }
 
     #[inline]
-    fn publish(&mut self, posted: u32) {
+    fn publish(&self, posted: u32) {
         self.lists.publish(posted);
     }
 }
@@ -68,7 +68,7 @@ impl SharedRing for ReceiveRing<'_> {
     }
 
     #[inline]
-    fn link(&mut self, from: u32, to: u32) {
+    fn link(&self, from: u32, to: u32) {
         (self.ring.entry(from)).put32(link::NEXT, (to * self.stride) | HAS_NEXT);
     }
 

@@ -3,16 +3,17 @@
 //! A WQE's opcode and size are in the one before it, and for the first of a batch in the doorbell
 //! too. Links from the last lap stay; only the count of posts tells the card where to stop.
 
+use core::cell::Cell;
+
 use super::keys;
 use super::layout::link;
 use super::records::Record;
 use super::sizes::{QpRings, wqe_name};
 use crate::Platform;
-use crate::common::receive_ring::put_pointer;
-use crate::common::wqe::{SEGMENT, data, flag, opcode, put_operation};
-use crate::dma::{Region, Ring, RingSize, write_barrier};
-use crate::family::{self, Data, Destination, RingMemory, Work};
-use crate::hcr::headers::{HeaderBuilder, ICRC_LEN};
+use crate::common::wqe::{Lkey, SEGMENT, data, flag, opcode, put_operation, put_pointer};
+use crate::dma::{Region, Ring, write_barrier};
+use crate::family::{self, Data, Destination, RingMemory, WQE_BYTES_MIN, Work, Written};
+use crate::hcr::headers::{HEADERS_MAX, HeaderBuilder, ICRC_LEN};
 use crate::hcr::path::Address;
 use crate::hcr::reset::DOORBELLS;
 use crate::hcr::wqe::{Body, datagram, put_destination, special_body};
@@ -31,52 +32,51 @@ pub struct Route<'m> {
     pub doorbells: usize,
     pub record: Record<'m>,
     /// Reaches all memory by bus address.
-    pub lkey: u32,
+    pub lkey: Lkey,
 }
 
 pub struct SendRing<'m> {
-    ring: Ring<'m>,
+    ring: Ring<'m, WQE_BYTES_MIN>,
     /// Where the card finds the first WQE.
     start: u32,
-    stride: u32,
     route: Route<'m>,
     kind: QpKind,
     /// The QP's number in the card.
-    number: u32,
+    number: Cell<u32>,
     /// The running index of the next WQE.
-    head: u32,
+    head: Cell<u32>,
     /// That of the first which has not been rung for, and its part of the doorbell.
-    rung: u32,
-    first: u64,
-    headers: Ring<'m>,
+    rung: Cell<u32>,
+    first: Cell<u64>,
+    /// On QP0 and QP1.
+    headers: Option<Ring<'m, HEADERS_MAX>>,
     builder: HeaderBuilder,
 }
 
 impl<'m> SendRing<'m> {
     pub fn new(memory: &RingMemory<'m>, rings: &QpRings, kind: QpKind, route: Route<'m>) -> Self {
-        let ring =
-            |offset, size: RingSize| Ring::new(memory.region.part(offset, size.bytes()), size);
+        let sends = memory.region.part(rings.send_offset(), rings.sends.bytes());
+        let headers = (memory.region).part(rings.header_offset(), rings.headers.bytes());
         Self {
-            ring: ring(rings.send_offset(), rings.sends),
+            ring: Ring::new(sends, rings.sends),
             start: keys::address(memory) + rings.send_offset() as u32,
-            stride: rings.sends.stride,
             route,
             kind,
-            number: 0,
-            head: 0,
-            rung: 0,
-            first: 0,
-            headers: ring(rings.header_offset(), rings.headers),
+            number: Cell::new(0),
+            head: Cell::new(0),
+            rung: Cell::new(0),
+            first: Cell::new(0),
+            headers: kind.is_special().then(|| Ring::new(headers, rings.headers)),
             builder: HeaderBuilder::new(kind),
         }
     }
 
     #[inline]
     fn address(&self, index: u32) -> u32 {
-        self.start + (index & (self.ring.entries() - 1)) * self.stride
+        self.start + self.ring.offset(index) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     fn ordinary(&self, wqe: Region<'_>, work: &Work<'_, '_, Address>) -> Body {
         let (opcode, offset, immediate) = match &work.destination {
             Some(to) => {
@@ -93,15 +93,15 @@ impl<'m> SendRing<'m> {
         }
     }
 
-    /// For QP0 and QP1. The card fills in the ICRC, but the packet must have room for it.
+    /// For QP0 and QP1, with room for a `copy` of the headers. The card fills in the ICRC, but the packet must have room for it.
     fn special(
-        &mut self,
+        &self,
         wqe: Region<'_>,
         work: &Work<'_, '_, Address>,
         to: &Destination<'_, Address>,
+        copy: Region<'_>,
     ) -> Result<Body, Error> {
         let (headers, lkey) = (self.builder.build(to, work)?, self.route.lkey);
-        let copy = self.headers.entry(self.head);
         copy.write(0, &headers);
         put_pointer(wqe, SEGMENT, headers.len() as u32, lkey, copy.bus());
         let icrc = put_data(wqe, 2 * SEGMENT, work.data, lkey);
@@ -113,9 +113,11 @@ impl<'m> SendRing<'m> {
 impl family::SendRing for SendRing<'_> {
     type Address = Address;
 
-    fn prepare(&mut self, number: u32) {
-        (self.number, self.head, self.rung) = (number, 0, 0);
-        self.builder = HeaderBuilder::new(self.kind);
+    fn prepare(&self, number: u32) {
+        self.number.set(number);
+        self.head.set(0);
+        self.rung.set(0);
+        self.builder.restart();
         self.route.record.memory.put32(0, 0);
         for index in 0..self.ring.entries() {
             let next = u64::from(self.address(index + 1)) << 32;
@@ -123,11 +125,12 @@ impl family::SendRing for SendRing<'_> {
         }
     }
 
-    #[inline]
-    fn write(&mut self, work: &Work<'_, '_, Address>) -> Result<u16, Error> {
-        let (wqe, address) = (self.ring.entry(self.head), self.address(self.head));
-        let body = match &work.destination {
-            Some(to) if self.kind.is_special() => self.special(wqe, work, to)?,
+    #[inline(always)]
+    fn write(&self, work: &Work<'_, '_, Address>) -> Result<Written<'_>, Error> {
+        let head = self.head.get();
+        let (wqe, address) = (self.ring.entry(head), self.address(head));
+        let body = match (&work.destination, &self.headers) {
+            (Some(to), Some(headers)) => self.special(wqe, work, to, headers.entry(head))?,
             _ => self.ordinary(wqe, work),
         };
         let flags = body.flags | flag(work.signalled, link::SIGNAL);
@@ -136,34 +139,38 @@ impl family::SendRing for SendRing<'_> {
             u64::from(flags) << 32 | u64::from(body.immediate),
         );
 
-        if self.head.wrapping_sub(self.rung) == BATCH_MAX {
-            self.ring_doorbell();
+        if head.wrapping_sub(self.rung.get()) == BATCH_MAX {
+            self.ring_doorbell(None);
         }
         let (opcode, size) = (u32::from(body.opcode), (body.len / SEGMENT) as u32);
         let is_fenced = work.flags.contains(SendFlags::FENCE);
-        let previous = self.ring.entry(self.head.wrapping_sub(1));
+        let previous = self.ring.entry(head.wrapping_sub(1));
         previous.put32(link::NEXT, address | opcode);
         write_barrier();
         previous.put32(
             link::SIZE,
             link::IS_POSTED | flag(is_fenced, link::FENCE) | size,
         );
-        if self.head == self.rung {
-            self.first =
-                u64::from(flag(is_fenced, DOORBELL_FENCE) | opcode) << 32 | u64::from(size);
+        if head == self.rung.get() {
+            let opcode = flag(is_fenced, DOORBELL_FENCE) | opcode;
+            self.first.set(u64::from(opcode) << 32 | u64::from(size));
         }
-        self.head = self.head.wrapping_add(1);
-        Ok(wqe_name(address))
+        self.head.set(head.wrapping_add(1));
+        Ok(Written {
+            name: wqe_name(address),
+            to_push: None,
+        })
     }
 
     #[inline]
-    fn ring_doorbell(&mut self) {
-        let batch = self.head.wrapping_sub(self.rung) << 24 | (self.rung & COUNT_MASK) << 8;
-        let value = u64::from(batch) << 32 | u64::from(self.number << 8) | self.first;
-        self.rung = self.head;
+    fn ring_doorbell(&self, _: Option<Region<'_>>) {
+        let head = self.head.get();
+        let rung = self.rung.replace(head);
+        let batch = head.wrapping_sub(rung) << 24 | (rung & COUNT_MASK) << 8;
+        let value = u64::from(batch) << 32 | u64::from(self.number.get() << 8) | self.first.get();
         let route = &self.route;
         write_barrier();
-        route.record.memory.put32(0, self.head & COUNT_MASK);
+        route.record.memory.put32(0, head & COUNT_MASK);
         write_barrier();
         (route.platform).write64(DOORBELLS, route.doorbells + SEND, value.to_be());
     }
@@ -171,15 +178,20 @@ impl family::SendRing for SendRing<'_> {
 
 /// Writes `data` from `offset` on, and gives the end of its last segment. Empty data has no
 /// segment, and inline bytes are one run however long they are.
-#[inline]
-fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: u32) -> usize {
-    if let Data::Inline(bytes @ [_, ..]) = data {
-        wqe.put32(offset + data::COUNT, data::INLINE | bytes.len() as u32);
-        wqe.write(offset + data::INLINE_HEADER, bytes);
-        return (offset + data::INLINE_HEADER + bytes.len()).next_multiple_of(SEGMENT);
-    }
-    data.pointers().fold(offset, |offset, (address, len)| {
+#[inline(always)]
+fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: Lkey) -> usize {
+    let put_one = |offset, (address, len)| {
         put_pointer(wqe, offset, len, lkey, address);
         offset + SEGMENT
-    })
+    };
+    match data {
+        Data::Inline([]) => offset,
+        Data::Inline(bytes) => {
+            wqe.put32(offset + data::COUNT, data::INLINE | bytes.len() as u32);
+            wqe.write_inline(offset + data::INLINE_HEADER, bytes);
+            (offset + data::INLINE_HEADER + bytes.len()).next_multiple_of(SEGMENT)
+        }
+        Data::Pointer(address, len) => put_one(offset, (address, len)),
+        Data::Gather(_) => data.pointers().fold(offset, put_one),
+    }
 }

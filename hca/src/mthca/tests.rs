@@ -18,7 +18,7 @@ fn a_completion_is_seen_once_whether_it_is_polled_or_purged() {
     let records = Records::new(&platform, &Limits::default()).unwrap().cq(0);
     let ring = CqRing::new(InboundRing::new(memory, 4), records, &platform, 0);
     assert!(ring.get(0).is_none());
-    let mut queue = CompletionQueue::new(ring);
+    let queue = CompletionQueue::new(ring);
     for first in (0..12).step_by(3) {
         for qp in first..first + 3 {
             let entry = memory.part(qp as usize % 4 * 32, 32);
@@ -28,7 +28,7 @@ fn a_completion_is_seen_once_whether_it_is_polled_or_purged() {
         }
         queue.purge(|entry| entry.qp == first + 1);
         let mut seen = std::vec::Vec::new();
-        queue.poll(|entry| {
+        queue.poll(|entry, _| {
             seen.push(entry.qp);
             true
         });

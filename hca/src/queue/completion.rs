@@ -1,50 +1,77 @@
 //! A completion queue: how far it has been read, and whether it is armed.
 
-use crate::family::{CompletionEntry, CompletionRing};
+use core::cell::Cell;
+
+use crate::dma::Region;
+use crate::family::{CompletionEntry, CompletionRing, Glance};
 
 pub struct CompletionQueue<R> {
     ring: R,
     /// The running index of the next entry to read.
-    consumed: u32,
+    consumed: Cell<u32>,
+    /// `None` while the card does not have the CQ.
+    number: Cell<Option<u32>>,
     /// Its owner wants an event. The doorbell has been rung, or will be once the card has the CQ.
-    is_armed: bool,
+    is_armed: Cell<bool>,
     /// The card ignores a request to arm that has an old count.
-    events: u32,
+    events: Cell<u32>,
 }
 
 impl<R: CompletionRing> CompletionQueue<R> {
     pub fn new(ring: R) -> Self {
         Self {
             ring,
-            consumed: 0,
-            is_armed: false,
-            events: 0,
+            consumed: Cell::new(0),
+            number: Cell::new(None),
+            is_armed: Cell::new(false),
+            events: Cell::new(0),
         }
     }
 
-    /// Gives entries to `take` for as long as it says true, and then tells the card, once.
+    /// Gives entries to `take` for as long as it says true, and then tells the card, once. Each comes
+    /// with the message that it carries, if it has one.
     #[inline]
-    pub fn poll(&mut self, mut take: impl FnMut(CompletionEntry) -> bool) {
-        let first = self.consumed;
+    pub fn poll(&self, mut take: impl FnMut(CompletionEntry, Option<Region<'_>>) -> bool) {
+        let first = self.consumed.get();
         // The card cannot get a lap ahead before it is told.
         for _ in 0..self.ring.entries() {
-            let Some(entry) = self.ring.get(self.consumed) else {
+            let index = self.consumed.get();
+            let Some(entry) = self.ring.get(index) else {
                 break;
             };
-            self.consumed = self.consumed.wrapping_add(1);
-            if !take(entry) {
+            self.advance();
+            if !take(entry, self.ring.carried(index)) {
                 break;
             }
         }
-        if self.consumed != first {
-            self.ring.release(self.consumed);
+        if self.consumed.get() != first {
+            self.release();
         }
+    }
+
+    /// At the next entry.
+    #[inline]
+    pub fn glance(&self) -> Glance<'_> {
+        self.ring.glance()
+    }
+
+    /// Passes the next entry, which the card has written.
+    #[inline]
+    pub fn advance(&self) {
+        self.ring.advance();
+        self.consumed.update(|index| index.wrapping_add(1));
+    }
+
+    /// Gives the card back the entries that have been passed.
+    #[inline]
+    pub fn release(&self) {
+        self.ring.release(self.consumed.get());
     }
 
     /// Takes out the waiting entries for which `remove` says true. The others close up towards the
     /// newest.
-    pub fn purge(&mut self, mut remove: impl FnMut(CompletionEntry) -> bool) {
-        let first = self.consumed;
+    pub fn purge(&self, mut remove: impl FnMut(CompletionEntry) -> bool) {
+        let first = self.consumed.get();
         let waiting = (0..self.ring.entries())
             .take_while(|&age| self.ring.get(first.wrapping_add(age)).is_some())
             .count() as u32;
@@ -56,28 +83,31 @@ impl<R: CompletionRing> CompletionQueue<R> {
                 self.ring.move_entry(index, index.wrapping_add(removed));
             }
         }
-        self.consumed = first.wrapping_add(removed);
-        self.ring.release(self.consumed);
+        (0..removed).for_each(|_| self.advance());
+        self.release();
     }
 
-    /// Asks for one event. `number` is `None` while the card does not have the CQ.
-    pub fn arm(&mut self, number: Option<u32>) {
-        if !core::mem::replace(&mut self.is_armed, true)
-            && let Some(number) = number
+    /// Asks for one event.
+    #[inline]
+    pub fn arm(&self) {
+        if !self.is_armed.replace(true)
+            && let Some(number) = self.number.get()
         {
-            self.ring.arm(number, self.events, self.consumed);
+            (self.ring).arm(number, self.events.get(), self.consumed.get());
         }
     }
 
     /// The card has created the CQ, whose owner may have asked for an event already.
-    pub fn start(&mut self, number: u32) {
-        if self.is_armed {
-            self.ring.arm(number, self.events, self.consumed);
+    pub fn start(&self, number: u32) {
+        self.number.set(Some(number));
+        if self.is_armed.take() {
+            self.arm();
         }
     }
 
     #[inline]
-    pub fn on_event(&mut self) {
-        (self.events, self.is_armed) = (self.events.wrapping_add(1), false);
+    pub fn on_event(&self) {
+        self.events.update(|count| count.wrapping_add(1));
+        self.is_armed.set(false);
     }
 }

@@ -2,6 +2,7 @@
 //! for a completion, and whose buffers come back. No call waits or reads a register.
 
 mod completion;
+mod gate;
 mod pages;
 mod receive;
 mod request;
@@ -9,8 +10,9 @@ mod send;
 mod shared;
 
 pub use completion::CompletionQueue;
+pub use gate::Gate;
 pub use pages::{Pages, Run};
-pub use receive::{ReceiveQueue, batch_outcome, finish_receive};
+pub use receive::{ReceiveQueue, finish_receive};
 pub use request::RequestRules;
 pub use send::SendQueue;
 pub use shared::SharedQueue;

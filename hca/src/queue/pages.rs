@@ -19,10 +19,8 @@ pub struct Slot<'m> {
     /// A send's id. In a shared receive queue, the next free WQE.
     pub id: Cell<u64>,
     pub buffer: Cell<Option<Buffer<'m>>>,
-    /// What a send's completion calls it.
-    pub wqe: Cell<u16>,
-    /// The sender asked to hear of success.
-    pub report: Cell<bool>,
+    /// Whether it holds a send, and what that send's completion calls it.
+    pub state: Cell<u32>,
 }
 
 /// The pages of one ring.

@@ -1,82 +1,133 @@
 //! A QP's own receive queue, and what a buffer shows once its receive has completed.
 
+use core::cell::Cell;
+
 use super::request::TOO_MANY_SEGMENTS;
+use crate::dma::Region;
 use crate::family::{ReceiveRing, Received};
 use crate::ib::GRH_LEN;
 use crate::types::{Done, Error, QpKind, Status};
 use crate::{Buffer, BufferQueue, RawBuffer};
 
 pub struct ReceiveQueue<'m, R> {
-    ring: R,
+    /// `None` if the QP draws on a shared queue, and this one has no depth.
+    ring: Option<R>,
     /// The buffers posted, which the card fills in order.
-    held: BufferQueue<'m>,
-    posted: u32,
+    held: Cell<BufferQueue<'m>>,
+    posted: Cell<u32>,
     depth: u32,
     /// Buffers are refused while this is false.
-    pub is_open: bool,
+    pub is_open: Cell<bool>,
     /// The card must find the queue empty when it is given it, and is told of its buffers after.
-    is_in_card: bool,
+    is_in_card: Cell<bool>,
 }
 
 impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
-    pub fn new(ring: R, depth: u32) -> Self {
+    pub fn new(ring: Option<R>, depth: u32) -> Self {
         Self {
             ring,
-            held: BufferQueue::new(),
-            posted: 0,
+            held: Cell::default(),
+            posted: Cell::new(0),
             depth,
-            is_open: true,
-            is_in_card: false,
+            is_open: Cell::new(true),
+            is_in_card: Cell::new(false),
         }
     }
 
     /// Before the QP leaves the reset state.
-    pub fn prepare(&mut self) {
-        self.ring.publish(0);
+    pub fn prepare(&self) {
+        self.ring.iter().for_each(|ring| ring.publish(0));
     }
 
     /// After it has.
-    pub fn start(&mut self) {
-        self.is_in_card = true;
-        self.ring.publish(self.posted);
+    pub fn start(&self) {
+        self.is_in_card.set(true);
+        (self.ring.iter()).for_each(|ring| ring.publish(self.posted.get()));
     }
 
     /// Starts again, and gives up the buffers.
-    pub fn clear(&mut self) -> BufferQueue<'m> {
-        (self.posted, self.is_in_card) = (0, false);
-        core::mem::take(&mut self.held)
+    pub fn clear(&self) -> BufferQueue<'m> {
+        self.posted.set(0);
+        self.is_in_card.set(false);
+        self.held.take()
+    }
+
+    /// Whether it takes buffers, and tells the card of them at once.
+    pub fn is_running(&self) -> bool {
+        self.is_open.get() && self.is_in_card.get()
     }
 
     #[inline]
     pub fn room(&self) -> u32 {
-        if self.is_open {
-            self.depth - self.held.len() as u32
-        } else {
-            0
-        }
+        if self.is_open.get() { self.unused() } else { 0 }
     }
 
-    pub fn post(&mut self, buffers: &mut BufferQueue<'m>) -> Result<(), Error> {
-        while self.room() != 0
-            && let Some(buffer) = buffers.pop()
-        {
-            if !self.ring.write(self.posted, &buffer) {
-                buffers.push_front(buffer);
-                break;
+    pub fn post(&self, buffers: &mut BufferQueue<'m>) -> Result<(), Error> {
+        if let Some(ring) = &self.ring {
+            while self.room() != 0
+                && let Some(buffer) = buffers.pop()
+            {
+                if !ring.write(self.posted.get(), &buffer) {
+                    buffers.push_front(buffer);
+                    break;
+                }
+                self.with_held(|held| held.push(buffer));
+                self.posted.update(|count| count.wrapping_add(1));
             }
-            self.held.push(buffer);
-            self.posted = self.posted.wrapping_add(1);
-        }
-        if self.is_in_card {
-            self.ring.publish(self.posted);
+            if self.is_in_card.get() {
+                ring.publish(self.posted.get());
+            }
         }
         batch_outcome(buffers, self.room())
     }
 
+    /// The short cut for buffers of one piece that all fit, in a queue that is running. False if
+    /// they are left to [`Self::post`].
+    #[inline]
+    pub fn post_usual(&self, buffers: &mut BufferQueue<'m>) -> bool {
+        let Some(ring) = (self.ring.as_ref()).filter(|_| buffers.len() <= self.unused() as usize)
+        else {
+            return false;
+        };
+        let mut posted = self.posted.get();
+        for buffer in buffers.iter() {
+            if buffer.is_chained() || buffer.room() == 0 || !ring.write(posted, &buffer) {
+                return false;
+            }
+            posted = posted.wrapping_add(1);
+        }
+        self.with_held(|held| held.append(buffers));
+        self.posted.set(posted);
+        ring.publish(posted);
+        true
+    }
+
     /// The buffer that the next completion is about.
     #[inline]
-    pub fn retire(&mut self) -> Option<Buffer<'m>> {
-        self.held.pop()
+    pub fn retire(&self) -> Option<Buffer<'m>> {
+        self.with_held(BufferQueue::pop)
+    }
+
+    /// The same, if it is of one piece with room for `len` bytes.
+    #[inline]
+    pub fn retire_usual(&self, len: u32) -> Option<Buffer<'m>> {
+        self.with_held(|held| {
+            let next = held.iter().next()?;
+            let fits = !next.is_chained() && len as usize <= next.room();
+            drop(next);
+            if fits { held.pop() } else { None }
+        })
+    }
+
+    #[inline]
+    fn unused(&self) -> u32 {
+        self.depth - self.with_held(|held| held.len()) as u32
+    }
+
+    #[inline]
+    fn with_held<T>(&self, change: impl FnOnce(&mut BufferQueue<'m>) -> T) -> T {
+        // SAFETY: the cell is private, and no `change` in this file reaches the queue again.
+        change(unsafe { &mut *self.held.as_ptr() })
     }
 }
 
@@ -90,12 +141,26 @@ pub fn batch_outcome(rest: &BufferQueue<'_>, room: u32) -> Result<(), Error> {
     }
 }
 
-/// Sets `buffer`'s window to what the card says that it wrote, if that can be true.
+/// Sets `buffer`'s window to what the card says that it wrote, if that can be true. A message that
+/// was `carried` in the completion is copied there.
 #[inline]
-pub fn finish_receive(kind: QpKind, received: Received, buffer: &mut Buffer<'_>) -> Done {
+pub fn finish_receive(
+    kind: QpKind,
+    received: Received,
+    carried: Option<Region<'_>>,
+    buffer: &mut Buffer<'_>,
+) -> Done {
     let is_reliable = kind == QpKind::Reliable;
     let without_bytes = match received {
+        Received::Message { len, .. }
+            if carried.is_some_and(|message| !is_reliable || message.len() != len as usize) =>
+        {
+            Done::ReceiveFailed(Status::Garbled)
+        }
         Received::Message { len, immediate, .. } if is_reliable && uncover(buffer, len) => {
+            if let Some(message) = carried {
+                scatter(message, 0, buffer);
+            }
             return Done::Received { immediate };
         }
         // The room for a GRH is skipped and counted, whether or not one came.
@@ -124,6 +189,20 @@ pub fn finish_receive(kind: QpKind, received: Received, buffer: &mut Buffer<'_>)
 fn uncover(buffer: &mut Buffer<'_>, len: u32) -> bool {
     buffer.set_total_len(len);
     buffer.total_len() == len as usize
+}
+
+/// Fills the segments' windows with `message`, from its byte at `offset` on.
+fn scatter(message: Region<'_>, offset: usize, buffer: &mut Buffer<'_>) {
+    let end = offset + buffer.len();
+    for (byte, at) in buffer.iter_mut().zip(offset..) {
+        *byte = message.get8(at);
+    }
+    if end < message.len()
+        && let Some(mut rest) = buffer.unchain()
+    {
+        scatter(message, end, &mut rest);
+        buffer.chain(rest);
+    }
 }
 
 /// Takes the first `len` bytes out of the segments' windows. Its holder can uncover them again, so

@@ -1,7 +1,8 @@
 //! Which send requests a QP takes, and whether their bytes go inline.
 
+use crate::RawBuffer;
 use crate::family::{Capabilities, Data};
-use crate::types::{Error, Operation, Payload, QpKind, QpSpec, Send, SendFlags, check_limit};
+use crate::types::{Error, Operation, Payload, QpKind, QpSpec, Send, SendFlags};
 
 const WRONG_OPERATION: Error = Error::Invalid("operation for this kind of queue pair");
 pub const TOO_MANY_SEGMENTS: Error =
@@ -67,24 +68,36 @@ impl RequestRules {
 
     #[inline]
     fn data<'a, 'm>(&self, request: &'a Send<'_, 'm>) -> Result<Data<'a, 'm>, Error> {
-        match &request.payload {
-            Payload::Empty => Ok(Data::Inline(&[])),
-            Payload::Inline(bytes) => {
-                let len = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
-                check_limit("an inline payload's length", len, self.inline_len.into())?;
-                Ok(Data::Inline(bytes))
-            }
-            Payload::Buffer(buffer) if buffer.is_chained() => {
+        match (self.one_piece(request), &request.payload) {
+            (Some(data), _) => Ok(data),
+            (None, Payload::Buffer(buffer)) => {
                 let data = Data::Gather(buffer);
                 let fits = data.pointers().count() <= self.segments.into();
                 fits.then_some(data).ok_or(TOO_MANY_SEGMENTS)
             }
-            Payload::Buffer(buffer)
-                if may_copy(request) && buffer.len() <= self.inline_len.into() =>
-            {
-                Ok(Data::Inline(buffer))
+            (None, Payload::Inline(bytes)) => Err(Error::TooLarge {
+                what: "an inline payload's length",
+                asked: u32::try_from(bytes.len()).unwrap_or(u32::MAX),
+                limit: self.inline_len.into(),
+            }),
+            (None, Payload::Empty) => Ok(Data::Inline(&[])),
+        }
+    }
+
+    /// The request's data, if that is one buffer or bytes that fit.
+    #[inline(always)]
+    pub fn one_piece<'a, 'm>(&self, request: &'a Send<'_, 'm>) -> Option<Data<'a, 'm>> {
+        let fits = |bytes: &[u8]| bytes.len() <= self.inline_len.into();
+        match &request.payload {
+            Payload::Buffer(buffer) if !buffer.is_chained() => {
+                Some(if buffer.is_empty() || may_copy(request) && fits(buffer) {
+                    Data::Inline(buffer)
+                } else {
+                    Data::Pointer(buffer.bus_address(), buffer.len() as u32)
+                })
             }
-            Payload::Buffer(buffer) => Ok(Data::Gather(buffer)),
+            Payload::Inline(bytes) if fits(bytes) => Some(Data::Inline(bytes)),
+            _ => None,
         }
     }
 }

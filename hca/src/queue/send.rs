@@ -1,146 +1,249 @@
 //! A send queue: posting a batch with one doorbell, signalling often enough, and retiring.
 
+use core::cell::Cell;
+use core::mem;
+
 use super::pages::Slot;
 use super::request::RequestRules;
-use crate::family::{Destination, SendRing, Work};
+use crate::Buffer;
+use crate::family::{Data, Destination, SHORT_INLINE_MAX, SendRing, Work, Written};
+use crate::memory::Cursor;
 use crate::types::{Error, Operation, Payload, PostError, Send, SendFlags};
+
+/// Beside a WQE's name in a slot's state. Without it, the sender is not to hear of success.
+const REPORTED: u32 = 1 << 16;
+/// Likewise.
+const SILENT: u32 = 2 << 16;
+/// The state of a slot that holds no request, and so no buffer.
+const FREE: u32 = 0;
+
+/// A request that has left the queue.
+pub struct Retired<'m> {
+    pub id: u64,
+    pub buffer: Option<Buffer<'m>>,
+    /// The sender asked to hear of success.
+    pub is_reported: bool,
+}
 
 pub struct SendQueue<'m, R> {
     ring: R,
-    /// A power of two of them, used in turn.
-    slots: &'m [Slot<'m>],
+    /// The slot for the next request. There are as many as the queue is deep.
+    head: Cursor<'m, Slot<'m>>,
+    /// That of the oldest which has not been retired.
+    tail: Cursor<'m, Slot<'m>>,
     rules: RequestRules,
     depth: u32,
     /// Requests are refused while this is false.
-    pub is_open: bool,
-    /// The running index of the next request to post.
-    head: u32,
-    /// The oldest that has not been retired.
-    tail: u32,
+    pub is_open: Cell<bool>,
     /// The requests since the last that asked for a completion.
-    unsignalled: u32,
+    unsignalled: Cell<u32>,
+    /// One request in each half of the queue is signalled, so that the queue cannot fill with
+    /// requests that no completion retires.
+    unsignalled_max: u32,
 }
 
 impl<'m, R: SendRing> SendQueue<'m, R> {
     pub fn new(ring: R, slots: &'m [Slot<'m>], depth: u32, rules: RequestRules) -> Self {
+        let slots = &slots[..depth.max(1) as usize];
+        // A queue with no depth is always full.
+        let state = if depth == 0 { u32::MAX } else { FREE };
+        slots.iter().for_each(|slot| slot.state.set(state));
         Self {
             ring,
-            slots: &slots[..depth.next_power_of_two() as usize],
+            head: Cursor::new(slots),
+            tail: Cursor::new(slots),
             rules,
             depth,
-            is_open: false,
-            head: 0,
-            tail: 0,
-            unsignalled: 0,
+            is_open: Cell::new(false),
+            unsignalled: Cell::new(0),
+            unsignalled_max: depth.saturating_sub(1) / 2,
         }
     }
 
     /// Before the QP leaves the reset state.
-    pub fn prepare(&mut self, number: u32) {
+    pub fn prepare(&self, number: u32) {
         self.ring.prepare(number);
     }
 
     /// After the card has reset the QP: the buffers go to their pools.
-    pub fn clear(&mut self) {
-        self.drop_until(self.head);
-        self.unsignalled = 0;
+    pub fn clear(&self) {
+        for _ in 0..self.outstanding().count() {
+            self.take_oldest();
+        }
+        self.unsignalled.set(0);
     }
 
-    /// Posts `requests` in order with one doorbell. `resolve` finds where a datagram goes.
+    /// Posts `requests` in order from the one at `first` on, and rings for them all with one
+    /// doorbell. `resolve` finds where a datagram goes.
+    #[inline]
     pub fn post<'a>(
-        &mut self,
+        &self,
         requests: &mut [Send<'_, 'm>],
+        first: usize,
         resolve: impl Fn(&Operation) -> Result<Option<Destination<'a, R::Address>>, Error>,
     ) -> Result<(), PostError>
     where
         R::Address: 'a,
     {
-        let (first, alone) = (self.head, requests.len() == 1);
-        let outcome = requests.iter_mut().try_for_each(|request| {
+        let (mut posted, mut to_push, alone) = (first, None, requests.len() == 1);
+        let outcome = requests.iter_mut().skip(first).try_for_each(|request| {
             self.check_room()?;
             let work = Work {
                 operation: &request.operation,
                 data: self.rules.check(request)?,
                 destination: resolve(&request.operation)?,
                 flags: request.flags,
-                signalled: request.flags.contains(SendFlags::SIGNAL) || self.is_signal_due(),
+                signalled: self.is_signalled(request.flags),
                 alone,
             };
-            let wqe = self.ring.write(&work)?;
-            self.unsignalled = if work.signalled {
-                0
-            } else {
-                self.unsignalled + 1
-            };
-            self.record(wqe, request);
+            let (written, signalled) = (self.ring.write(&work)?, work.signalled);
+            self.record(written.name, request.flags, signalled, request);
+            (posted, to_push) = (posted + 1, written.to_push);
             Ok(())
         });
-        let posted = self.head.wrapping_sub(first) as usize;
         if posted != 0 {
-            self.ring.ring_doorbell();
+            self.ring.ring_doorbell(to_push);
         }
         outcome.map_err(|error| PostError { posted, error })
     }
 
+    /// The short cut for one request, on a reliable QP that is open. False if it is left to
+    /// [`Self::post`].
+    #[inline]
+    pub fn post_usual(&self, request: &mut Send<'_, 'm>) -> bool {
+        let written = self.write_usual(request, true);
+        (written.map(|written| self.ring.ring_doorbell(written.to_push))).is_some()
+    }
+
+    /// The same for several. Gives how many it leaves, and rings only if that is none.
+    #[inline]
+    pub fn post_usual_batch(&self, mut requests: &mut [Send<'_, 'm>]) -> usize {
+        if requests.is_empty() {
+            return 0;
+        }
+        while let [request, ..] = requests {
+            if self.write_usual(request, false).is_none() {
+                return requests.len();
+            }
+            requests = &mut requests[1..];
+        }
+        self.ring.ring_doorbell(None);
+        0
+    }
+
+    /// The usual request is a plain send of one piece, in a WQE of the least size. Each arm gets a
+    /// copy of the ring's writer with all else known, which leaves little but the stores.
+    #[inline(always)]
+    fn write_usual(&self, request: &mut Send<'_, 'm>, alone: bool) -> Option<Written<'_>> {
+        let flags = request.flags;
+        if !matches!(request.operation, Operation::Send)
+            || !(SendFlags::SIGNAL | SendFlags::INLINE).contains(flags)
+            || self.head.get().state.get() != FREE
+        {
+            return None;
+        }
+        let signalled = self.is_signalled(flags);
+        let work = |data| Work {
+            operation: &Operation::Send,
+            data,
+            destination: None,
+            flags: SendFlags::NONE,
+            signalled,
+            alone,
+        };
+        let written = match self.rules.one_piece(request)? {
+            data @ Data::Pointer(..) => self.ring.write(&work(data)),
+            Data::Inline(bytes) if (1..=SHORT_INLINE_MAX).contains(&bytes.len()) => {
+                self.ring.write(&work(Data::Inline(bytes)))
+            }
+            _ => return None,
+        };
+        let written = written.ok()?;
+        self.record(written.name, flags, signalled, request);
+        Some(written)
+    }
+
     /// Retires the request that a completion names and the unsignalled ones before it. `None` if it
     /// is not outstanding.
+    pub fn retire(&self, wqe: u16) -> Option<Retired<'m>> {
+        let earlier = self.outstanding().position(|state| state as u16 == wqe)?;
+        for _ in 0..earlier {
+            self.take_oldest();
+        }
+        Some(self.take_oldest())
+    }
+
+    /// The short cut for when that request is the oldest, and its sender is to hear of it.
     #[inline]
-    pub fn retire(&mut self, wqe: u16) -> Option<&'m Slot<'m>> {
-        let index = (0..self.outstanding())
-            .map(|age| self.tail.wrapping_add(age))
-            .find(|&index| self.slot(index).wqe.get() == wqe)?;
-        self.drop_until(index);
-        self.tail = index.wrapping_add(1);
-        Some(self.slot(index))
+    pub fn retire_usual(&self, wqe: u16) -> Option<Retired<'m>> {
+        (self.tail.get().state.get() == REPORTED | u32::from(wqe)).then(|| self.take_oldest())
+    }
+
+    /// How many more requests it has slots for.
+    pub fn room(&self) -> u32 {
+        match self.head.get().state.get() {
+            FREE => self.depth - self.tail.steps_to(&self.head) as u32,
+            _ => 0,
+        }
+    }
+
+    /// Whether a sender has yet to hear of a request that it signalled.
+    pub fn owes_reports(&self) -> bool {
+        self.outstanding().any(|state| state & REPORTED != 0)
+    }
+
+    /// The states of the requests that have not been retired, from the oldest on.
+    #[inline]
+    fn outstanding(&self) -> impl Iterator<Item = u32> {
+        let states = self.tail.lap().map(|slot| slot.state.get());
+        states.take_while(|&state| matches!(state & !0xffff, REPORTED | SILENT))
     }
 
     #[inline]
     fn check_room(&self) -> Result<(), Error> {
-        if !self.is_open {
+        if !self.is_open.get() {
             Err(Error::WrongState)
-        } else if self.outstanding() == self.depth {
+        } else if self.head.get().state.get() != FREE {
             Err(Error::QueueFull)
         } else {
             Ok(())
         }
     }
 
-    /// One request in each half of the queue is signalled, so that the queue cannot fill with
-    /// requests that no completion retires.
     #[inline]
-    fn is_signal_due(&self) -> bool {
-        self.unsignalled + 1 >= self.depth.div_ceil(2)
+    fn is_signalled(&self, flags: SendFlags) -> bool {
+        flags.contains(SendFlags::SIGNAL) || self.unsignalled.get() >= self.unsignalled_max
     }
 
     /// Takes the buffer of a request that the card has been given.
-    #[inline]
-    fn record(&mut self, wqe: u16, request: &mut Send<'_, 'm>) {
-        let slot = self.slot(self.head);
+    #[inline(always)]
+    fn record(&self, wqe: u16, flags: SendFlags, signalled: bool, request: &mut Send<'_, 'm>) {
+        let slot = self.head.get();
+        self.head.advance();
         slot.id.set(request.id);
-        slot.wqe.set(wqe);
-        slot.report.set(request.flags.contains(SendFlags::SIGNAL));
-        match core::mem::take(&mut request.payload) {
-            Payload::Buffer(buffer) => slot.buffer.set(Some(buffer)),
-            borrowed => request.payload = borrowed,
+        if flags.contains(SendFlags::SIGNAL) {
+            slot.state.set(REPORTED | u32::from(wqe));
+            self.unsignalled.set(0);
+        } else {
+            slot.state.set(SILENT | u32::from(wqe));
+            (self.unsignalled).update(|count| if signalled { 0 } else { count + 1 });
         }
-        self.head = self.head.wrapping_add(1);
+        if let Payload::Buffer(_) = request.payload
+            && let Payload::Buffer(buffer) = mem::take(&mut request.payload)
+        {
+            // A free slot has no buffer to drop.
+            mem::forget(slot.buffer.replace(Some(buffer)));
+        }
     }
 
     #[inline]
-    fn outstanding(&self) -> u32 {
-        self.head.wrapping_sub(self.tail)
-    }
-
-    #[inline]
-    fn slot(&self, index: u32) -> &'m Slot<'m> {
-        &self.slots[index as usize & (self.slots.len() - 1)]
-    }
-
-    #[inline]
-    fn drop_until(&mut self, end: u32) {
-        while self.tail != end {
-            self.slot(self.tail).buffer.set(None);
-            self.tail = self.tail.wrapping_add(1);
+    fn take_oldest(&self) -> Retired<'m> {
+        let slot = self.tail.get();
+        self.tail.advance();
+        Retired {
+            is_reported: slot.state.replace(FREE) & REPORTED != 0,
+            id: slot.id.get(),
+            buffer: slot.buffer.take(),
         }
     }
 }

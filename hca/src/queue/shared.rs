@@ -24,7 +24,7 @@ pub struct SharedQueue<'m, R> {
 impl<'m, R: SharedRing> SharedQueue<'m, R> {
     pub fn new(ring: R, slots: &'m [Slot<'m>], depth: u32) -> Self {
         let entries = ring.entries();
-        let mut queue = Self {
+        let queue = Self {
             ring,
             slots: &slots[..entries as usize],
             head: 0,
@@ -78,7 +78,7 @@ impl<'m, R: SharedRing> SharedQueue<'m, R> {
         Some(buffer)
     }
 
-    fn link(&mut self, from: u32, to: u32) {
+    fn link(&self, from: u32, to: u32) {
         self.ring.link(from, to);
         self.slots[from as usize].id.set(to.into());
     }

@@ -17,4 +17,6 @@ pub use error::{Error, Fault, FaultReport, FirmwareCommand, PostError, Refusal, 
 pub use event::{Event, Owner, PortChanges, QpEvent, Tag};
 pub use objects::{Ah, Cq, Mr, Pd, Qp, Srq};
 pub use qp::{Access, QpKind, QpSpec, QpState, ReceiveSide, RemoteQp, SendRules, Transition};
-pub use work::{Completion, Done, Operation, Payload, Remote, Send, SendFlags, Source, Status};
+pub use work::{
+    Completion, Done, Operation, Payload, Polled, Remote, Send, SendFlags, Source, Status,
+};

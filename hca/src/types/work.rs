@@ -163,3 +163,12 @@ pub struct Completion<'m> {
     pub done: Done,
     pub buffer: Option<Buffer<'m>>,
 }
+
+/// What a poll has appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Polled {
+    Nothing,
+    Successes,
+    /// Among them is a request that failed.
+    Failure,
+}

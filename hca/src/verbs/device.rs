@@ -3,6 +3,7 @@
 use super::api::Verbs;
 use super::queues::{CompletionQueue, ReceiveQueue, SendQueue};
 use crate::device::data_path::ReceiveQueueId;
+use crate::device::shortcuts::NoShortcut;
 use crate::device::tables::mads::MadRequest;
 use crate::device::tables::objects::{Object, Stage};
 use crate::device::{Device, checks, create, dpc};
@@ -178,8 +179,15 @@ where
         entries: u32,
         tag: Tag,
     ) -> Result<(Handle<Cq>, CompletionQueue<'m>), Error> {
-        let (device, cq) = (self.this().into(), create::cq(self, entries, tag)?);
-        Ok((Handle::new(cq), CompletionQueue { device, cq }))
+        let (device, (cq, shortcut)) = (self.this().into(), create::cq(self, entries, tag)?);
+        Ok((
+            Handle::new(cq),
+            CompletionQueue {
+                device,
+                cq,
+                shortcut,
+            },
+        ))
     }
 
     fn close_cq(&self, cq: Handle<Cq>) {
@@ -195,7 +203,16 @@ where
     ) -> Result<(Handle<Srq>, ReceiveQueue<'m>), Error> {
         let srq = create::srq(self, pd, depth, segments, tag)?;
         let (device, id) = (self.this().into(), ReceiveQueueId::Shared(srq));
-        Ok((Handle::new(srq), ReceiveQueue { device, id }))
+        let (shortcut, generation) = (&NoShortcut, srq.generation());
+        Ok((
+            Handle::new(srq),
+            ReceiveQueue {
+                device,
+                id,
+                shortcut,
+                generation,
+            },
+        ))
     }
 
     fn close_srq(&self, srq: Handle<Srq>) {
@@ -206,12 +223,22 @@ where
         &self,
         spec: &QpSpec,
     ) -> Result<(Handle<Qp>, SendQueue<'m>, ReceiveQueue<'m>), Error> {
-        let qp = create::qp(self, spec)?;
+        let shortcut = create::qp(self, spec)?;
+        let (qp, generation) = (shortcut.id, shortcut.id.generation());
         let (device, id) = (self.this().into(), ReceiveQueueId::Own(qp));
         Ok((
             Handle::new(qp),
-            SendQueue { device, qp },
-            ReceiveQueue { device, id },
+            SendQueue {
+                device,
+                qp,
+                shortcut,
+            },
+            ReceiveQueue {
+                device,
+                id,
+                shortcut,
+                generation,
+            },
         ))
     }
 

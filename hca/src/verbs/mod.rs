@@ -16,8 +16,8 @@ pub use queues::{CompletionQueue, ReceiveQueue, SendQueue};
 
 pub use crate::types::{
     Access, Ah, Completion, Cq, DeviceInfo, DeviceState, Done, Error, Event, Fault, FaultReport,
-    LinkSpeed, MadOrigin, Mr, Operation, Owner, PORTS_MAX, Payload, Pd, PortChanges, PortInfo,
-    PortKind, PortState, PostError, ProcessedMad, Qp, QpEvent, QpKind, QpSpec, QpState,
+    LinkSpeed, MadOrigin, Mr, Operation, Owner, PORTS_MAX, Payload, Pd, Polled, PortChanges,
+    PortInfo, PortKind, PortState, PostError, ProcessedMad, Qp, QpEvent, QpKind, QpSpec, QpState,
     ReceiveSide, Refusal, RegionKey, Remote, RemoteQp, Send, SendFlags, SendRules, Source, Srq,
     Status, Tag, Transition,
 };

@@ -122,9 +122,14 @@ impl<'m> Endpoint<'m> {
     /// A completion shows that the peer is there.
     #[inline]
     pub fn note_traffic(&self) {
-        if self.scope.task.now() >= self.note_traffic_at.get()
-            && let Ok(Some(cep)) = self.with(|slot| slot.cep)
-        {
+        if self.scope.task.now() >= self.note_traffic_at.get() {
+            self.tell_keepalive();
+        }
+    }
+
+    #[cold]
+    fn tell_keepalive(&self) {
+        if let Ok(Some(cep)) = self.with(|slot| slot.cep) {
             self.note_traffic_at
                 .set(self.scope.management().note_traffic(cep));
         }

@@ -8,7 +8,7 @@ use core::mem::replace;
 
 use heapless::vec::{Vec, VecView};
 use ironband_hca::verbs::{
-    self, Completion, Done, PostError, QpKind, ReceiveQueue, Send, SendQueue, Status,
+    self, Completion, Done, Polled, PostError, QpKind, ReceiveQueue, Send, SendQueue, Status,
 };
 use ironband_hca::{Buffer, BufferQueue, Id, WaitQueue};
 
@@ -26,11 +26,7 @@ pub(super) struct Queues<'m> {
     sends: SendQueue<'m>,
     receives: ReceiveQueue<'m>,
     cqs: Cqs<'m>,
-    send_depth: u32,
     receive_depth: u32,
-    /// The completions that a work queue has asked for and that have not left the CQ. After a
-    /// failure it may be too low, since unsignalled requests then complete too.
-    pub owed: Cell<usize>,
     /// Some of its completions may be waiting in the table.
     has_unread: Cell<bool>,
     streak: Cell<u8>,
@@ -64,28 +60,38 @@ impl<'m> Queues<'m> {
             sends,
             receives,
             cqs,
-            send_depth: options.send_depth,
             receive_depth: options.receive_depth,
-            owed: Cell::new(0),
             has_unread: Cell::new(false),
             streak: Cell::new(0),
         })
     }
 
+    /// The completions that have left a shared CQ, and that the application has yet to take.
+    #[inline]
+    fn held(&self, side: Side) -> usize {
+        let Cqs::Shared(_) = self.cqs else {
+            return 0;
+        };
+        let Endpoint { scope, id, .. } = self.endpoint;
+        (scope.table().endpoints.shared_for(id)).map_or(0, |shared| shared.held(id, side))
+    }
+
     /// How many more requests may be posted, if that is not for the driver alone to say. It gives a
     /// request's place back when the completion leaves the CQ, which for a shared one is before the
     /// application has it.
-    #[inline]
     fn room_left(&self, side: Side) -> Option<usize> {
-        let Cqs::Shared(_) = self.cqs else {
-            return None;
+        let room = match (self.held(side), side) {
+            (0, _) => return None,
+            (_, Side::Send) => self.sends.room(),
+            (_, Side::Receive) => self.receives.room(),
         };
-        let Endpoint { scope, id, .. } = self.endpoint;
-        let held = scope.table().endpoints.shared_for(id).ok()?.held(id, side);
-        Some(match side {
-            Side::Send => (self.send_depth as usize).saturating_sub(held.max(self.owed.get())),
-            Side::Receive => (self.receives.room().ok()? as usize).saturating_sub(held),
-        })
+        Some((room.ok()? as usize).saturating_sub(self.held(side)))
+    }
+
+    /// Whether a signalled request's completion is still to be taken.
+    #[inline]
+    pub fn is_owed(&self) -> bool {
+        self.sends.owes_reports() || self.held(Side::Send) != 0
     }
 
     pub fn post_receive(&self, buffer: Buffer<'m>) -> Result<(), Failed<'m>> {
@@ -96,8 +102,18 @@ impl<'m> Queues<'m> {
         })
     }
 
+    #[inline]
     pub fn post_receives(&self, buffers: &mut BufferQueue<'m>) -> Result<(), Error> {
-        let posted = match self.room_left(Side::Receive) {
+        let posted = match self.cqs {
+            Cqs::Own(_) => self.receives.post(buffers),
+            Cqs::Shared(_) => self.post_shared_receives(buffers),
+        };
+        posted.map_err(|error| self.endpoint.explain(error))
+    }
+
+    #[inline(never)]
+    fn post_shared_receives(&self, buffers: &mut BufferQueue<'m>) -> Result<(), verbs::Error> {
+        match self.room_left(Side::Receive) {
             Some(room) if room < buffers.len() => {
                 let mut front = BufferQueue::new();
                 (0..room)
@@ -109,11 +125,19 @@ impl<'m> Queues<'m> {
                 posted.and(Err(verbs::Error::QueueFull))
             }
             _ => self.receives.post(buffers),
-        };
-        posted.map_err(|error| self.endpoint.explain(error))
+        }
     }
 
+    #[inline]
     pub fn post_sends(&self, requests: &mut [Send<'_, 'm>]) -> Result<(), PostError> {
+        match self.cqs {
+            Cqs::Own(_) => self.sends.post(requests),
+            Cqs::Shared(_) => self.post_shared_sends(requests),
+        }
+    }
+
+    #[inline(never)]
+    fn post_shared_sends(&self, requests: &mut [Send<'_, 'm>]) -> Result<(), PostError> {
         let room = self.room_left(Side::Send);
         let Some(posted) = room.filter(|&room| room < requests.len()) else {
             return self.sends.post(requests);
@@ -129,20 +153,35 @@ impl<'m> Queues<'m> {
     /// show: that the peer is there, or that the QP has stopped.
     #[inline]
     pub fn poll(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
-        let (endpoint, before) = (&self.endpoint, into.len());
+        let endpoint = &self.endpoint;
         let polled = match &self.cqs {
-            Cqs::Own(cqs) => cqs[side as usize].poll(into).map_err(Error::from),
-            Cqs::Shared(_) => (endpoint.scope.table().endpoints.shared_for(endpoint.id))
-                .and_then(|shared| shared.poll(endpoint.id, side, into)),
+            Cqs::Own(cqs) => {
+                (cqs[side as usize].poll(into)).map_err(|error| endpoint.explain(error))?
+            }
+            Cqs::Shared(_) => self.poll_shared(side, into)?,
         };
-        polled.map_err(|error| endpoint.explain(error))?;
-        if into.len() > before {
-            endpoint.note_traffic();
-            if into[before..].iter().any(has_failed) {
+        match polled {
+            Polled::Nothing => {}
+            Polled::Successes => endpoint.note_traffic(),
+            Polled::Failure => {
+                endpoint.note_traffic();
                 endpoint.notice_failure();
             }
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn poll_shared(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<Polled, Error> {
+        let (endpoint, before) = (&self.endpoint, into.len());
+        let polled = (endpoint.scope.table().endpoints.shared_for(endpoint.id))
+            .and_then(|shared| shared.poll(endpoint.id, side, into));
+        polled.map_err(|error| endpoint.explain(error))?;
+        Ok(match &into[before..] {
+            [] => Polled::Nothing,
+            new if new.iter().any(has_failed) => Polled::Failure,
+            _ => Polled::Successes,
+        })
     }
 
     /// If there is no completion, makes sure that the next one wakes the waiters of `side`.
@@ -260,7 +299,6 @@ impl<'m> Queues<'m> {
     /// Keeps a work queue's completion. Only the failure of an unsignalled request can find no
     /// room, and its cause then becomes the caller's error.
     pub fn set_aside(&self, completion: Completion<'m>) -> Result<(), Error> {
-        self.owed.update(|owed| owed.saturating_sub(1));
         self.has_unread.set(true);
         let (Endpoint { scope, id, .. }, done) = (&self.endpoint, completion.done);
         let kept = scope.table().endpoints.keep_unread(*id, completion);
@@ -274,6 +312,13 @@ impl<'m> Queues<'m> {
     /// Appends what has been set aside, as far as `into` has room.
     #[inline]
     pub fn take_unread(&self, into: &mut VecView<Completion<'m>>) {
+        if self.has_unread.get() {
+            self.move_unread(into);
+        }
+    }
+
+    #[cold]
+    fn move_unread(&self, into: &mut VecView<Completion<'m>>) {
         let Endpoint { scope, id, .. } = self.endpoint;
         while self.has_unread.get() && !into.is_full() {
             match scope.table().endpoints.next_unread(id) {

@@ -165,7 +165,7 @@ impl<'m> Turn<'_, 'm> {
     /// Moves the completions that a work queue is owed out of the way, each once it has a place.
     async fn clear_the_way(&self) -> Result<(), Error> {
         let queues = self.queues;
-        while queues.owed.get() > 0 {
+        while queues.is_owed() {
             let next = queues.next(Side::Send, || {
                 queues
                     .endpoint

@@ -2,7 +2,7 @@
 
 use heapless::vec::VecView;
 use ironband_hca::BufferQueue;
-use ironband_hca::verbs::{Completion, PostError, Send, SendFlags};
+use ironband_hca::verbs::{Completion, PostError, Send};
 
 use super::Error;
 use super::queues::Queues;
@@ -66,13 +66,9 @@ impl<'m> WorkQueue<'_, 'm> {
     ///
     /// # Errors
     /// The requests from [`PostError::posted`] on were not posted, and keep their buffers.
+    #[inline]
     pub fn post_sends(&self, requests: &mut [Send<'_, 'm>]) -> Result<(), PostError> {
-        let result = self.0.post_sends(requests);
-        let posted = result.map_or_else(|refused| refused.posted, |()| requests.len());
-        let is_signalled = |request: &&Send| request.flags.contains(SendFlags::SIGNAL);
-        let signalled = requests.iter().take(posted).filter(is_signalled).count();
-        self.0.owed.update(|owed| owed + signalled);
-        result
+        self.0.post_sends(requests)
     }
 
     /// Posts all of `buffers`.
@@ -87,29 +83,14 @@ impl<'m> WorkQueue<'_, 'm> {
     /// Appends the sends that have completed, as far as `into` has room.
     #[inline]
     pub fn poll_sends(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
-        self.take_sends(into, |into| self.0.poll(Side::Send, into))
+        self.0.take_unread(into);
+        self.0.poll(Side::Send, into)
     }
 
     /// Appends the receives that have completed, as far as `into` has room.
     #[inline]
     pub fn poll_receives(&self, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         self.0.poll(Side::Receive, into)
-    }
-
-    /// Appends what awaited calls have set aside, and then what `poll` finds in the CQ.
-    #[inline]
-    fn take_sends(
-        &self,
-        into: &mut VecView<Completion<'m>>,
-        poll: impl FnOnce(&mut VecView<Completion<'m>>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.0.take_unread(into);
-        let before = into.len();
-        let result = poll(into);
-        self.0
-            .owed
-            .update(|owed| owed.saturating_sub(into.len() - before));
-        result
     }
 
     /// Like [`Self::poll_sends`], and waits while `into` is empty.
@@ -127,11 +108,10 @@ impl<'m> WorkQueue<'_, 'm> {
 
     async fn wait(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         let attempt = || {
-            let poll = |into: &mut _| self.0.poll_or_arm_into(side, into);
-            match side {
-                Side::Send => self.take_sends(into, poll)?,
-                Side::Receive => poll(into)?,
+            if let Side::Send = side {
+                self.0.take_unread(into);
             }
+            self.0.poll_or_arm_into(side, into)?;
             if into.is_empty() {
                 // On a shared CQ, the failure may be in the other side's completions.
                 self.0.endpoint.notice_failure();

@@ -13,8 +13,10 @@ pub mod qps;
 pub mod queues;
 pub mod regions;
 
+use super::shortcuts::{CqQueue, QpQueues};
 use crate::dma::PAGE;
 use crate::family::{DriverWaker, Family, Outcome};
+use crate::memory::Seats;
 use crate::queue::Pages;
 use crate::types::{Cq, Event, Mr, Qp, QpKind, QpState, Transition};
 use crate::{Arena, Buffer, BufferQueue, Fifo, Id, Limits, OutOfMemory, Platform, Pool, Usage};
@@ -47,9 +49,12 @@ pub struct Tables<'m, F: Family<'m>> {
     pub domains: DomainTable<'m>,
     pub addresses: AddressTable<'m, F::Address>,
     pub regions: RegionTable<'m>,
-    pub cqs: CqTable<'m, F::CompletionRing>,
+    pub cqs: CqTable<'m, F>,
     pub srqs: SrqTable<'m, F::SharedRing>,
     pub qps: QpTable<'m, F>,
+    /// One for each slot of `cqs`, and of `qps`.
+    pub cq_seats: Seats<'m, CqQueue<'m, F>>,
+    pub qp_seats: Seats<'m, QpQueues<'m, F>>,
     pub ports: PortTable<'m>,
     pub groups: GroupTable<'m>,
     pub mads: MadQueues<'m>,
@@ -78,6 +83,8 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
             cqs: ObjectTable::new(arena, "completion queues", limits.cqs)?,
             srqs: ObjectTable::new(arena, "shared receive queues", limits.srqs)?,
             qps: QpTable::new(arena, limits.qps)?,
+            cq_seats: Seats::new(arena, "completion queues", limits.cqs)?,
+            qp_seats: Seats::new(arena, "queue pairs", limits.qps)?,
             ports: PortTable::new(waker),
             groups: GroupTable::new(arena, waker, limits.groups)?,
             mads: MadQueues::new(arena, waker, limits.mads)?,
@@ -123,6 +130,11 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
     }
 
     pub fn close(&mut self, object: Object) {
+        if let Object::Cq(id) = object
+            && let Some(cq) = self.cqs.get(id)
+        {
+            cq.seat.gate.shut();
+        }
         self.change(object, |state| state.closing = true);
     }
 
@@ -197,6 +209,7 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
             self.change(object, |state| state.users -= 1);
         }
         self.domains.release(qp.setup.spec.pd);
+        drop(qp.queues.receives.clear());
         self.pages.give_back(qp.run);
         self.events.emit(Event::Closed(qp.setup.spec.tag));
     }
@@ -234,9 +247,12 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
     /// and rings and buffers stay taken until [`Self::reclaim`].
     pub fn abandon(&mut self) {
         let quarantine = &mut self.quarantine;
-        (self.qps).drain(|mut qp| quarantine.append(&mut qp.take_receives()));
+        self.qps.drain(|qp| {
+            qp.queues.shut();
+            quarantine.append(&mut qp.queues.receives.clear());
+        });
         self.regions.drain(|region| quarantine.push(region.buffer));
-        self.cqs.drain(drop);
+        self.cqs.drain(|cq| cq.seat.gate.shut());
         self.srqs.drain(drop);
         self.addresses.drain(drop);
         self.domains.clear();
@@ -286,7 +302,7 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
         let Some(cq) = self.cqs.get(cq) else {
             return;
         };
-        cq.queue.purge(|entry| {
+        cq.seat.queue.purge(|entry| {
             let Some((_, qp)) = self.qps.find(entry.qp).filter(|&(found, _)| found == id) else {
                 return false;
             };

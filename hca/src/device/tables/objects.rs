@@ -46,13 +46,6 @@ impl ObjectState {
         self.stage
     }
 
-    pub fn number(&self) -> Option<u32> {
-        match self.stage {
-            Stage::Live(number) => Some(number),
-            Stage::New | Stage::Gone => None,
-        }
-    }
-
     pub fn next_step(&self) -> Option<Step> {
         let unwanted = self.closing && self.users == 0;
         match self.stage {

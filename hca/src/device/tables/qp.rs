@@ -3,23 +3,19 @@
 use heapless::Deque;
 
 use super::objects::Object;
+use crate::Id;
+use crate::device::shortcuts::QpQueues;
 use crate::family::{Objects, QpNumbers, QpSetup};
 use crate::ib::Qkey;
-use crate::queue::{ReceiveQueue, Run, SendQueue};
-use crate::types::{Access, Error, QpEvent, QpKind, QpState, Srq, Status, Transition};
-use crate::{BufferQueue, Id};
+use crate::memory::Seat;
+use crate::queue::Run;
+use crate::types::{Access, Error, QpEvent, QpKind, QpState, ReceiveSide, Srq, Status, Transition};
 
 /// Reset, the three steps up, and a new Q_Key.
 const QUEUED_TRANSITIONS_MAX: usize = 5;
 
-pub enum Receives<'m, R> {
-    Own(ReceiveQueue<'m, R>),
-    Shared(Id<Srq>),
-}
-
 pub struct QueuePair<'m, F: Objects<'m>> {
-    pub sends: SendQueue<'m, F::SendRing>,
-    pub receives: Receives<'m, F::ReceiveRing>,
+    pub queues: &'m Seat<QpQueues<'m, F>>,
     pub setup: QpSetup<'m>,
     pub run: Run<'m>,
     /// `None` until its worker has created it in the card, or has found that it cannot.
@@ -45,15 +41,9 @@ pub struct QueuePair<'m, F: Objects<'m>> {
 }
 
 impl<'m, F: Objects<'m>> QueuePair<'m, F> {
-    pub fn new(
-        sends: SendQueue<'m, F::SendRing>,
-        receives: Receives<'m, F::ReceiveRing>,
-        setup: QpSetup<'m>,
-        run: Run<'m>,
-    ) -> Self {
+    pub fn new(queues: &'m Seat<QpQueues<'m, F>>, setup: QpSetup<'m>, run: Run<'m>) -> Self {
         Self {
-            sends,
-            receives,
+            queues,
             setup,
             run,
             creation: None,
@@ -76,9 +66,9 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
     }
 
     pub fn srq(&self) -> Option<Id<Srq>> {
-        match self.receives {
-            Receives::Shared(srq) => Some(srq),
-            Receives::Own(_) => None,
+        match self.setup.spec.receive {
+            ReceiveSide::Shared(srq) => Some(srq),
+            ReceiveSide::Own { .. } => None,
         }
     }
 
@@ -114,6 +104,7 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
 
     pub fn close(&mut self) {
         self.closing = true;
+        self.queues.shut();
         self.transitions.clear();
     }
 
@@ -145,10 +136,8 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
 
     /// Before it leaves the reset state.
     pub fn prepare_queues(&mut self, number: u32) {
-        self.sends.prepare(number);
-        if let Receives::Own(queue) = &mut self.receives {
-            queue.prepare();
-        }
+        self.queues.sends.prepare(number);
+        self.queues.receives.prepare();
     }
 
     /// Records that the card has made `transition`, and gives the state that it leads to.
@@ -160,9 +149,7 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
                 access,
             } => {
                 (self.pkey_index, self.qkey, self.access) = (pkey_index, qkey, access);
-                if let Receives::Own(queue) = &mut self.receives {
-                    queue.start();
-                }
+                self.queues.receives.start();
                 QpState::Init
             }
             Transition::ReadyToReceive(_) => {
@@ -179,8 +166,8 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
             }
             Transition::Error => QpState::Error,
             Transition::Reset => {
-                self.sends.clear();
-                drop(self.take_receives());
+                self.queues.sends.clear();
+                drop(self.queues.receives.clear());
                 (self.was_ready_to_send, self.draws_on_srq) = (false, false);
                 QpState::Reset
             }
@@ -191,14 +178,6 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
         }
         self.open_or_close_queues();
         state
-    }
-
-    /// Empties its own receive queue.
-    pub fn take_receives(&mut self) -> BufferQueue<'m> {
-        match &mut self.receives {
-            Receives::Own(queue) => queue.clear(),
-            Receives::Shared(_) => BufferQueue::new(),
-        }
     }
 
     pub fn on_event(&mut self, event: QpEvent) {
@@ -223,9 +202,13 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
     fn open_or_close_queues(&mut self) {
         let is_reset = |next: &Transition| *next == Transition::Reset;
         let reset_ahead = self.resetting || self.transitions.iter().any(is_reset);
-        self.sends.is_open = self.was_ready_to_send && !reset_ahead;
-        if let Receives::Own(queue) = &mut self.receives {
-            queue.is_open = !reset_ahead;
+        let (queues, takes_sends) = (self.queues, self.was_ready_to_send && !reset_ahead);
+        queues.sends.is_open.set(takes_sends);
+        queues.receives.is_open.set(!reset_ahead);
+        if !self.closing {
+            let is_reliable = self.setup.spec.kind == QpKind::Reliable;
+            queues.send_gate.set(queues.id, takes_sends && is_reliable);
+            (queues.receive_gate).set(queues.id, queues.receives.is_running());
         }
     }
 }

@@ -2,15 +2,17 @@
 
 use super::objects::ObjectTable;
 use crate::Id;
-use crate::family::{CqSetup, SrqSetup};
-use crate::queue::{CompletionQueue, Run, SharedQueue};
+use crate::device::shortcuts::CqQueue;
+use crate::family::{CqSetup, Objects, SrqSetup};
+use crate::memory::Seat;
+use crate::queue::{Run, SharedQueue};
 use crate::types::{Cq, Pd, Srq};
 
-pub type CqTable<'m, R> = ObjectTable<'m, CqObject<'m, R>, Cq>;
+pub type CqTable<'m, F> = ObjectTable<'m, CqObject<'m, F>, Cq>;
 pub type SrqTable<'m, R> = ObjectTable<'m, SrqObject<'m, R>, Srq>;
 
-pub struct CqObject<'m, R> {
-    pub queue: CompletionQueue<R>,
+pub struct CqObject<'m, F: Objects<'m>> {
+    pub seat: &'m Seat<CqQueue<'m, F>>,
     pub setup: CqSetup<'m>,
     pub run: Run<'m>,
 }

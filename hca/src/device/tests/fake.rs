@@ -256,8 +256,8 @@ impl<'m> Objects<'m> for &'m Firmware {
     fn send_ring(&self, _: &QpSetup<'m>) -> Sends<'m> {
         Sends {
             firmware: self,
-            qp: 0,
-            wqe: 0,
+            qp: Cell::new(0),
+            wqe: Cell::new(0),
         }
     }
 
@@ -316,35 +316,37 @@ impl<'m> Objects<'m> for &'m Firmware {
 
 pub struct Sends<'m> {
     firmware: &'m Firmware,
-    qp: u32,
-    wqe: u16,
+    qp: Cell<u32>,
+    wqe: Cell<u16>,
 }
 
 impl SendRing for Sends<'_> {
     type Address = ();
 
-    fn prepare(&mut self, number: u32) {
-        (self.qp, self.wqe) = (number, u16::MAX - 4);
+    fn prepare(&self, number: u32) {
+        self.qp.set(number);
+        self.wqe.set(u16::MAX - 4);
     }
 
     /// As if each WQE took three places in the ring.
-    fn write(&mut self, _: &Work<'_, '_, ()>) -> Result<u16, Error> {
-        self.wqe = self.wqe.wrapping_add(3);
-        self.firmware.sends.borrow_mut().push((self.qp, self.wqe));
-        Ok(self.wqe)
+    fn write(&self, _: &Work<'_, '_, ()>) -> Result<Written<'_>, Error> {
+        let (name, to_push) = (self.wqe.get().wrapping_add(3), None);
+        self.wqe.set(name);
+        self.firmware.sends.borrow_mut().push((self.qp.get(), name));
+        Ok(Written { name, to_push })
     }
 
-    fn ring_doorbell(&mut self) {}
+    fn ring_doorbell(&self, _: Option<Region<'_>>) {}
 }
 
 pub struct Receives;
 
 impl ReceiveRing for Receives {
-    fn write(&mut self, _: u32, _: &Buffer<'_>) -> bool {
+    fn write(&self, _: u32, _: &Buffer<'_>) -> bool {
         true
     }
 
-    fn publish(&mut self, _: u32) {}
+    fn publish(&self, _: u32) {}
 }
 
 impl SharedRing for Receives {
@@ -352,7 +354,7 @@ impl SharedRing for Receives {
         64
     }
 
-    fn link(&mut self, _: u32, _: u32) {}
+    fn link(&self, _: u32, _: u32) {}
 }
 
 impl CompletionRing for &Firmware {
@@ -360,18 +362,24 @@ impl CompletionRing for &Firmware {
         64
     }
 
+    fn glance(&self) -> Glance<'_> {
+        Glance::Other
+    }
+
+    fn advance(&self) {}
+
     fn get(&self, index: u32) -> Option<CompletionEntry> {
         self.completions.borrow().get(index as usize).copied()
     }
 
-    fn move_entry(&mut self, from: u32, to: u32) {
+    fn move_entry(&self, from: u32, to: u32) {
         let entries = &mut *self.completions.borrow_mut();
         entries[to as usize] = entries[from as usize];
     }
 
-    fn release(&mut self, _: u32) {}
+    fn release(&self, _: u32) {}
 
-    fn arm(&mut self, number: u32, _: u32, _: u32) {
+    fn arm(&self, number: u32, _: u32, _: u32) {
         self.commands.borrow_mut().push(format!("arm {number}"));
     }
 }

@@ -62,7 +62,7 @@ async fn create<'m, F: Family<'m>>(
             let tables = &mut *device.tables();
             let tag = end_creation(tables, object, result)?;
             match result {
-                Ok(number) => tables.cqs.get(id)?.queue.start(number),
+                Ok(number) => tables.cqs.get(id)?.seat.queue.start(number),
                 Err(_) => tables.events.emit(Event::QueueFailed(tag)),
             }
         }

@@ -10,6 +10,7 @@ use crate::layout::pin_layout;
 pub const ENTRY_BYTES: usize = 32;
 
 pub type InboundRing<'m> = crate::common::inbound::InboundRing<'m, ENTRY_BYTES, 0x80>;
+pub type Reader<'m> = crate::common::inbound::Reader<'m, ENTRY_BYTES, 0x80>;
 
 /// An event. What `words` holds depends on `kind`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

@@ -4,6 +4,7 @@ use bitfield::bitfield;
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
+use crate::common::wqe::opcode;
 use crate::hcr::layout::event::ENTRY_BYTES;
 use crate::layout::pin_layout;
 
@@ -51,6 +52,8 @@ impl Cqe {
     pub const RECEIVED_IMMEDIATE: u8 = 0x02;
     pub const RECEIVED_INVALIDATE: u8 = 0x03;
     pub const ERROR: u8 = 0x1e;
+    /// With the bit that says that it is from the send queue.
+    pub const SENT: u8 = 1 << 6 | opcode::SEND;
 
     pub fn sl(&self) -> u8 {
         self.sl >> 4

@@ -14,6 +14,7 @@ use crate::types::Source;
 pub const ENTRY_BYTES: usize = 64;
 
 pub type InboundRing<'m> = crate::common::inbound::InboundRing<'m, ENTRY_BYTES, 1>;
+pub type Reader<'m> = crate::common::inbound::Reader<'m, ENTRY_BYTES, 1>;
 
 /// An event. What its words hold depends on `kind`.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -105,6 +106,14 @@ impl Cqe {
     pub const SEND_ERROR: u8 = 13;
     pub const RECEIVE_ERROR: u8 = 14;
     pub const INVALID: u8 = 15;
+    /// Below the opcode: the message is at the entry's start, in place of its sender's address.
+    pub const CARRIES_MESSAGE: u8 = 1 << 2;
+    pub const MESSAGE_MAX: usize = 32;
+
+    #[inline]
+    pub fn carries_message(&self) -> bool {
+        self.opcode_owner & Self::CARRIES_MESSAGE != 0
+    }
 
     #[inline]
     pub fn opcode(&self) -> u8 {
