@@ -15,6 +15,7 @@ use crate::counters::Counters;
 use crate::multicast::GroupKind;
 use crate::neighbours::NeighbourKind;
 use crate::queues::{DATAGRAM_LEN_MAX, INLINE_LEN};
+use crate::segments::{self, Cut};
 use crate::wire::fragment::Headers;
 use crate::wire::ip::{FRAGMENT_UNIT, Ipv4Header, Layout, PACKET_LEN_MAX, UdpHeader};
 use crate::wire::{EtherType, FRAME_HEADER_LEN, mld, mss};
@@ -106,6 +107,12 @@ impl<'m> Outbox<'m> {
         Some(frame)
     }
 
+    /// An empty large buffer, if that leaves sockets able to send.
+    pub(crate) fn take_spare_large(&self) -> Option<Buffer<'m>> {
+        let is_spare = self.large.available() > BufferPriority::Socket as usize;
+        is_spare.then(|| self.large.take().ok())?
+    }
+
     /// Lets a frame wait for its hop. Waiting frames get half of a pool at most, so that
     /// addresses that never answer cannot stop traffic to those that do.
     pub(crate) fn park(
@@ -148,7 +155,7 @@ impl<'m> Outbox<'m> {
         discard(&mut self.backlog)
     }
 
-    fn next_ident(&mut self) -> u16 {
+    pub(crate) fn next_ident(&mut self) -> u16 {
         self.ident = self.ident.wrapping_add(1);
         self.ident
     }
@@ -227,7 +234,12 @@ impl<'m> Ipoib<'m> {
     }
 
     /// Sends the IP packet that follows the frame's header.
-    pub(crate) fn send_ip(&mut self, mut frame: Buffer<'m>) {
+    pub(crate) fn send_ip(&mut self, frame: Buffer<'m>) {
+        self.send_in_pieces(frame, 0);
+    }
+
+    /// The same. Unless `piece_len` is 0, it is TCP, to be cut into segments with that much data.
+    pub(crate) fn send_in_pieces(&mut self, mut frame: Buffer<'m>, piece_len: u16) {
         let packet = &mut frame[FRAME_HEADER_LEN..];
         let route = |ip: Layout| {
             // smoltcp sends what was queued from `::1` once the last IPv6 address has gone, and
@@ -253,6 +265,7 @@ impl<'m> Ipoib<'m> {
             mld::mend(ip, packet);
         }
         frame[..FRAME_HEADER_LEN].copy_from_slice(&ip.ether_type().header());
+        segments::set_piece_len(&mut frame, piece_len);
         let is_from_socket =
             |(udp, _): (&UdpHeader, _)| !self.is_dhcp_port(ip, udp.source_port.get());
         if matches!(next_hop, NextHop::Group(group) if self.is_member(group))
@@ -353,9 +366,21 @@ impl<'m> Ipoib<'m> {
                     return None;
                 }
             };
-            let packet = &frame[FRAME_HEADER_LEN..];
-            let destination = ip.and_then(|ip| ip.destination(packet));
+            let destination = ip.and_then(|ip| ip.destination(&frame[FRAME_HEADER_LEN..]));
             let mtu = destination.map_or(mtu, |destination| self.within_path(destination, mtu));
+            if let Some(piece_len) = segments::piece_len(&frame) {
+                match self.outbox.cut(&mut frame, piece_len, mtu) {
+                    Cut::Piece(piece) => {
+                        self.counters.tx_segments_cut += 1;
+                        let layout = Layout::parse(&piece[FRAME_HEADER_LEN..]);
+                        self.emit(hop, tx_path, piece, layout);
+                        continue;
+                    }
+                    Cut::Done => ip = data_layout(&frame),
+                    Cut::NoBuffer => return Some(frame),
+                }
+            }
+            let packet = &frame[FRAME_HEADER_LEN..];
             if packet.len() <= mtu {
                 self.emit(hop, tx_path, frame, ip.filter(|ip| !ip.is_fragment));
                 return None;

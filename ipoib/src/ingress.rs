@@ -239,7 +239,8 @@ impl<'m> Ipoib<'m> {
         loop {
             let packet = self.inbox.pop()?;
             if packet.cookie() == WHOLE {
-                return Some(packet);
+                let joined = (!self.inbox.is_empty()).then(|| self.join_segments(&packet));
+                return joined.flatten().or(Some(packet));
             }
             if let Some(packet) = self.reassemble(&packet) {
                 return Some(packet);

@@ -2,8 +2,8 @@
 //!
 //! smoltcp does ICMP, UDP and TCP on a bare IP medium with an MTU of 65535. [`Ipoib`] does all that
 //! depends on the link: ARP, neighbour discovery, paths, multicast groups, connections, DHCP, address
-//! conflicts, the next hop, path MTUs, fragments, IPv6 extension headers, the MSS clamp, and every
-//! checksum.
+//! conflicts, the next hop, path MTUs, fragments, IPv6 extension headers, the MSS clamp, cutting
+//! and joining TCP segments, and every checksum.
 //!
 //! Nothing here waits or reads a clock, so all of it runs in a DPC. One round is:
 //!
@@ -45,6 +45,7 @@ mod neighbours;
 mod queues;
 mod rate;
 mod reassembly;
+mod segments;
 mod self_assigned;
 mod status;
 mod table;

@@ -11,5 +11,6 @@ mod fragments;
 mod ipv6;
 mod link_local;
 mod routes;
+mod streams;
 mod support;
 mod teardown;

@@ -31,6 +31,7 @@ pub(crate) const PACKET_LEN_MAX: usize = 65535;
 const TCP_CHECKSUM_AT: usize = 16;
 const UDP_CHECKSUM_AT: usize = 6;
 const ICMP_CHECKSUM_AT: usize = 2;
+const DONT_FRAGMENT: u16 = 0x4000;
 const MORE_FRAGMENTS: u16 = 0x2000;
 const FRAGMENT_OFFSET: u16 = 0x1fff;
 /// Fragment offsets count in this many bytes.
@@ -94,6 +95,15 @@ impl Ipv4Header {
 
     pub(crate) fn is_fragment(&self) -> bool {
         self.fragment.get() & (MORE_FRAGMENTS | FRAGMENT_OFFSET) != 0
+    }
+
+    /// Whether this is the header of a whole IPv4 packet, and has no options.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.version_and_words == Self::VERSION_4_NO_OPTIONS && !self.is_fragment()
+    }
+
+    pub(crate) fn allows_fragmenting(&self) -> bool {
+        self.fragment.get() & DONT_FRAGMENT == 0
     }
 
     /// This header, without options or "don't fragment", for `len` payload bytes at `offset`.

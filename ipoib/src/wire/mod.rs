@@ -16,6 +16,7 @@ pub(crate) mod ip;
 pub(crate) mod mld;
 pub(crate) mod mss;
 pub(crate) mod nd;
+pub(crate) mod segment;
 
 /// A frame starts with its EtherType and two reserved bytes.
 pub(crate) const FRAME_HEADER_LEN: usize = 4;

@@ -160,6 +160,9 @@ impl<'m> Net<'m> {
             _ => {}
         }
 
+        if tcp.loss_due().is_some_and(|due| due <= now) {
+            tcp.repair_loss(&mut device.transmit(time));
+        }
         let mut send = |tcp: &mut Guarded<'_, '_>| {
             while *budget > 0 && tcp.send_one(&mut device.transmit(time)) {
                 *budget -= 1;
@@ -186,7 +189,8 @@ impl<'m> Net<'m> {
             probe_due = tcp.entry.probe_due(&self.timeouts, fin_is_forgotten);
         }
         let expiry = tcp.entry.expiry(&self.timeouts).map(|(at, _)| at);
-        Instant::earliest(tcp.due(), Instant::earliest(probe_due, expiry))
+        let all = [tcp.due(), tcp.loss_due(), probe_due, expiry];
+        all.into_iter().fold(None, Instant::earliest)
     }
 
     /// Ends a connection, and tells the peer if `token` allows.

@@ -2,6 +2,7 @@
 //! has a test in `net::tests`. Check them all when smoltcp changes.
 //!
 //! - [`tcp`] stands between a connection and the wire, in both directions.
+//! - [`recovery`] says when a connection sends again what seems lost.
 //! - [`isn`] chooses initial sequence numbers.
 //! - [`datagrams`] has what UDP, ICMP and multicast need.
 //! - This file has the device through which smoltcp sees one packet at a time, and the addresses
@@ -9,13 +10,16 @@
 
 pub(super) mod datagrams;
 pub(super) mod isn;
+mod recovery;
 pub(super) mod tcp;
 
 use core::net::IpAddr;
 
 use ironband_hca::Instant;
 use smoltcp::iface::{Interface, SocketSet};
-use smoltcp::phy::{ChecksumCapabilities, Device, DeviceCapabilities, Medium, RxToken, TxToken};
+use smoltcp::phy::{
+    ChecksumCapabilities, Device, DeviceCapabilities, Medium, PacketMeta, RxToken, TxToken,
+};
 use smoltcp::wire::{Icmpv6Packet, IpAddress, IpCidr, IpProtocol};
 
 use super::{IP_PACKET_BYTES_MAX, smoltcp_time};
@@ -135,6 +139,12 @@ impl<T: TxToken> TxToken for &mut OnePacket<'_, T> {
             (self.tap)(packet);
             result
         })
+    }
+
+    fn set_meta(&mut self, meta: PacketMeta) {
+        if let Some(token) = self.token {
+            token.set_meta(meta);
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use smoltcp::wire::{
     TcpControl, TcpPacket, TcpRepr, TcpSeqNumber,
 };
 
+use super::recovery::{Cause, Recovery};
 use super::{NO_TOKEN, isn};
 use crate::net::table::{Entry, Key};
 use crate::net::{HOP_LIMIT, IP_PACKET_BYTES_MAX};
@@ -29,6 +30,9 @@ const WINDOW_MAX: i32 = 1 << 30;
 const ACK_STEPS_MAX: usize = 64;
 /// The duplicate acknowledgements that start a fast retransmission.
 const DUPLICATES: usize = 3;
+/// What smoltcp sends in a segment if the peer names no size, and the least that it obeys.
+const MSS_DEFAULT: u16 = 536;
+const MSS_MIN: u16 = 48;
 
 /// How far `to` lies after `from`. smoltcp's own subtraction panics if it lies before.
 fn distance(from: TcpSeqNumber, to: TcpSeqNumber) -> i32 {
@@ -53,8 +57,9 @@ pub(in crate::net) struct Sequences {
     snd_wnd: usize,
     snd_wnd_shift: u8,
     rcv_nxt: TcpSeqNumber,
-    /// The largest payload sent.
+    /// The most data in a segment on the wire.
     segment_bytes: usize,
+    recovery: Recovery,
     /// At the end of its last turn, only the congestion window kept the socket from sending.
     held_back: bool,
     close_wanted: bool,
@@ -106,19 +111,47 @@ impl Sequences {
         self.rcv_nxt = syn.seq_number + 1;
         self.snd_wnd = syn.window_len.into();
         self.snd_wnd_shift = syn.window_scale.unwrap_or(0);
+        let mss = syn.max_seg_size.filter(|&mss| mss != 0);
+        self.segment_bytes = mss.unwrap_or(MSS_DEFAULT).max(MSS_MIN).into();
+    }
+
+    /// Whether the peer says that it has something beyond a hole (RFC 2018).
+    fn shows_a_hole(&self, segment: &TcpRepr<'_>) -> bool {
+        let mut blocks = segment.sack_ranges.iter().flatten();
+        blocks.any(|&(start, _)| {
+            let start = TcpSeqNumber(start.cast_signed());
+            (1..self.flight()).contains(&distance(self.snd_una, start))
+        })
+    }
+
+    /// The window field that offers at least `bytes`, if the peer does.
+    fn window_for(&self, bytes: usize) -> u16 {
+        let shift = self.snd_wnd_shift;
+        bytes.div_ceil(1 << shift).min(self.snd_wnd >> shift) as u16
     }
 
     /// Notes a packet on its way out.
-    fn on_sent(&mut self, packet: &mut [u8]) {
+    fn on_sent(&mut self, packet: &mut [u8], now: Instant) {
         let Some(mut tcp) = segment_in(packet) else {
             return;
         };
         let (start, len) = (tcp.seq_number(), tcp.segment_len());
         if tcp.syn() {
+            match self.syn_sent {
+                true => self.recovery.on_resent(start + 1, now),
+                false => self.recovery.on_sent(start + 1, now),
+            }
             (self.syn_sent, self.snd_una, self.snd_max) = (true, start + 1, start + 1);
         } else if len > 0 {
+            if self.flight() == 0 {
+                self.recovery.on_start(now);
+            }
+            if start < self.snd_max {
+                self.recovery.on_resent(self.snd_max, now);
+            } else if self.snd_wnd > 0 {
+                self.recovery.on_sent(start + len, now);
+            }
             self.snd_max = self.snd_max.max(start + len);
-            self.segment_bytes = self.segment_bytes.max(tcp.payload_mut().len());
         } else if tcp.ack() && self.syn_sent {
             // After a timeout smoltcp numbers acknowledgements and resets from where it sends
             // again. A peer that already has that data ignores them, and if both ends are in that
@@ -249,11 +282,21 @@ impl<'a, 'm> Guarded<'a, 'm> {
             self.socket().abort();
         }
         self.stop_needless_probes();
-        let sequences = &self.entry.sequences;
-        let shook_hands = matches!(state, State::SynSent | State::SynReceived);
+        let shook_hands =
+            matches!(state, State::SynSent | State::SynReceived) && self.state() != state;
+        let sequences = &mut self.entry.sequences;
+        let took = sequences.snd_una != before.0 || shook_hands;
+        if took {
+            let snd_una = sequences.snd_una;
+            let is_single = distance(before.0, snd_una) <= sequences.segment_bytes as i32;
+            sequences.recovery.on_progress(snd_una, is_single, self.now);
+        }
+        if alive && sequences.shows_a_hole(segment) {
+            sequences.recovery.on_hole(self.now);
+        }
         Heard {
             alive,
-            took: sequences.snd_una != before.0 || (shook_hands && self.state() != state),
+            took,
             gave: sequences.rcv_nxt != before.1,
         }
     }
@@ -360,7 +403,7 @@ impl<'a, 'm> Guarded<'a, 'm> {
     /// start would be linear. So count bytes (RFC 3465), while that window is what limits us.
     fn acknowledge_in_steps(&mut self, last: Forged<'_>, acked: usize) {
         let sequences = &self.entry.sequences;
-        if !sequences.held_back || sequences.segment_bytes == 0 {
+        if !sequences.held_back {
             return;
         }
         let (start, step) = (sequences.snd_una, sequences.segment_bytes);
@@ -391,7 +434,7 @@ impl<'a, 'm> Guarded<'a, 'm> {
         if sequences.close_wanted {
             sequences.close(socket.tcp());
         }
-        let tap = &mut |packet: &mut [u8]| sequences.on_sent(packet);
+        let tap = &mut |packet: &mut [u8]| sequences.on_sent(packet, self.now);
         super::send_one(self.interface, &mut socket.set, self.now, token, tap)
     }
 
@@ -413,13 +456,56 @@ impl<'a, 'm> Guarded<'a, 'm> {
         if self.socket().send_queue() == 0 || self.due().is_some() {
             return false;
         }
-        // A closed window starts the probes, and clears the count of duplicates.
-        self.forge_quietly(self.repeated(0));
-        let sequences = &self.entry.sequences;
-        if let window @ 1.. = (sequences.snd_wnd >> sequences.snd_wnd_shift) as u16 {
+        self.retransmit_afresh(self.entry.sequences.snd_wnd);
+        true
+    }
+
+    /// Starts a fast retransmission, unless the oldest segment has had one. smoltcp then takes the
+    /// peer's window to be `window_bytes`, until the peer says otherwise.
+    fn retransmit(&mut self, window_bytes: usize) {
+        if let window @ 1.. = self.entry.sequences.window_for(window_bytes) {
             (0..=DUPLICATES).for_each(|_| self.forge_quietly(self.repeated(window)));
         }
-        true
+    }
+
+    /// The same, even if it has had one.
+    fn retransmit_afresh(&mut self, window_bytes: usize) {
+        // A closed window starts the probes, and clears the count of duplicates.
+        self.forge_quietly(self.repeated(0));
+        self.retransmit(window_bytes);
+    }
+
+    fn loss(&self) -> Option<(Instant, Cause)> {
+        let (sequences, queued) = (&self.entry.sequences, self.entry.socket.tcp_send_queue());
+        let (flight, segment_bytes) = (sequences.flight() as usize, sequences.segment_bytes);
+        // smoltcp's fast retransmission takes no notice of the window.
+        let window = usize::from(sequences.window_for(usize::MAX)) << sequences.snd_wnd_shift;
+        let can_resend = flight > 0 && queued.min(segment_bytes) <= window;
+        can_resend.then(|| sequences.recovery.due(flight <= segment_bytes))?
+    }
+
+    /// When the oldest segment will count as lost.
+    pub(in crate::net) fn loss_due(&self) -> Option<Instant> {
+        Some(self.loss()?.0)
+    }
+
+    /// If the oldest segment counts as lost, has it sent again: a lone FIN with `token`, and data
+    /// by the next [`Self::send_one`].
+    pub(in crate::net) fn repair_loss(&mut self, token: &mut Option<impl TxToken>) {
+        let Some((_, cause)) = self.loss().filter(|&(due, _)| due <= self.now) else {
+            return;
+        };
+        let sequences = &mut self.entry.sequences;
+        sequences
+            .recovery
+            .on_due(cause, sequences.snd_max, self.now);
+        let (window, flight) = (sequences.snd_wnd, sequences.flight() as usize);
+        match cause {
+            _ if self.socket().send_queue() == 0 => self.probe(token),
+            Cause::Hole => self.retransmit(window),
+            // Each duplicate would let out a new segment, though none has left the network.
+            Cause::Silence => self.retransmit_afresh(flight),
+        }
     }
 
     /// Call when the socket has sent all that it will for now.
@@ -435,8 +521,10 @@ impl<'a, 'm> Guarded<'a, 'm> {
     }
 
     fn awaits_only_its_fin(&mut self) -> bool {
-        matches!(self.state(), State::FinWait1 | State::Closing)
-            && self.socket().send_queue() == 0
+        matches!(
+            self.state(),
+            State::FinWait1 | State::Closing | State::LastAck
+        ) && self.socket().send_queue() == 0
             && self.entry.sequences.flight() == 1
     }
 
@@ -542,7 +630,7 @@ fn deliver(
     let (sequences, socket) = (&mut entry.sequences, &mut entry.socket);
     let (received, unacknowledged) = (socket.tcp().recv_queue(), socket.tcp().send_queue());
     let tap = &mut |packet: &mut [u8]| {
-        sequences.on_sent(packet);
+        sequences.on_sent(packet, now);
         edit(packet);
     };
     super::deliver(interface, &mut socket.set, now, packet, token, tap);

@@ -274,7 +274,9 @@ fn each_use_of_a_socket_starts_slowly_and_doubles_with_few_acknowledgements() {
             );
             flight = next;
         }
-        pair.sleep(2);
+        pair.sleep(1);
+        peer.hear(); // The probes.
+        pair.sleep(1);
         assert_eq!(peer.bytes_heard(), MSS, "after a timeout");
         peer.send(Rst, 0, &[]);
         drop(stream);

@@ -6,6 +6,7 @@ mod icmp;
 mod lifetime;
 mod pair;
 mod peer;
+mod recovery;
 
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 use core::pin::pin;

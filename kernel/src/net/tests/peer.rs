@@ -1,6 +1,7 @@
 //! A TCP peer whose every segment the test writes. It stands in for side 0 of a [`Pair`].
 
 use core::net::IpAddr;
+use core::ops::Range;
 use std::vec;
 use std::vec::Vec;
 
@@ -43,6 +44,8 @@ pub(super) struct Peer<'p> {
     pub(super) ack: Option<i32>,
     pub(super) window: u16,
     pub(super) window_scale: u8,
+    /// What they acknowledge selectively.
+    pub(super) beyond: Option<Range<usize>>,
 }
 
 impl<'p> Peer<'p> {
@@ -57,6 +60,7 @@ impl<'p> Peer<'p> {
             ack: None,
             window: 60_000,
             window_scale: 0,
+            beyond: None,
         }
     }
 
@@ -79,6 +83,8 @@ impl<'p> Peer<'p> {
     /// Queues a segment. The node takes all that are queued in one batch.
     pub(super) fn send(&self, control: TcpControl, at: i32, payload: &[u8]) {
         let after = |first: TcpSeqNumber, at| TcpSeqNumber(first.0.wrapping_add(at));
+        let number = |at| (self.node_first + at).0.cast_unsigned();
+        let block = (self.beyond.as_ref()).map(|block| (number(block.start), number(block.end)));
         let repr = TcpRepr {
             src_port: self.port,
             dst_port: self.node_port,
@@ -89,7 +95,7 @@ impl<'p> Peer<'p> {
             window_scale: (control == Syn).then_some(self.window_scale),
             max_seg_size: (control == Syn).then_some(MSS as u16),
             sack_permitted: false,
-            sack_ranges: [None; 3],
+            sack_ranges: [block, None, None],
             timestamp: None,
             payload,
         };
