@@ -27,10 +27,11 @@ pub fn service<'m, F: Family<'m>>(device: &Device<'m, F>, now: Instant) -> bool 
     more
 }
 
+/// For a card that has an event.
 fn drain<'m, F: Family<'m>>(device: &Device<'m, F>, now: Instant) -> bool {
     let (family, tables) = (&device.family, &mut *device.tables());
-    let mut taken = 0;
-    while taken < BUDGET && tables.events.has_room() && family.has_event() {
+    let (mut taken, mut more) = (0, true);
+    while more && taken < BUDGET && tables.events.has_room() {
         let mut is_of_cq = false;
         family.take_event(|event| {
             is_of_cq = matches!(event, CardEvent::Completions { .. });
@@ -40,9 +41,8 @@ fn drain<'m, F: Family<'m>>(device: &Device<'m, F>, now: Instant) -> bool {
         if !is_of_cq {
             device.waker.wake();
         }
-        taken += 1;
+        (taken, more) = (taken + 1, family.has_event());
     }
-    let more = family.has_event();
     family.release_events(!more);
     device.last_event.set(now);
     more

@@ -51,6 +51,7 @@ impl<'m> DriverWaker<'m> {
     }
 
     /// Has each wait tried again. It asks for a round too, since the DPC may have news to collect.
+    #[inline(never)]
     pub fn wake(&self) {
         self.schedule.poll_again();
         self.waits.wake_all();

@@ -9,6 +9,8 @@ pub struct Deadlines<'m, K> {
     /// The heap is the first `len` of them.
     entries: &'m mut [(Instant, Id<K>)],
     len: usize,
+    /// The earliest, which is all that most rounds look at.
+    first: Instant,
     /// For each slot whose timer is running, where its entry is.
     positions: &'m mut [Option<u32>],
 }
@@ -23,6 +25,7 @@ impl<'m, K> Deadlines<'m, K> {
         Ok(Self {
             entries: arena.slice(name, capacity, |_| (Instant::ZERO, Id::new(0, 0)))?,
             len: 0,
+            first: Instant::NEVER,
             positions: arena.slice(name, capacity, |_| None)?,
         })
     }
@@ -46,6 +49,8 @@ impl<'m, K> Deadlines<'m, K> {
         self.len -= 1;
         if position < self.len {
             self.settle(position, self.entries[self.len]);
+        } else if self.len == 0 {
+            self.first = Instant::NEVER;
         }
     }
 
@@ -57,7 +62,7 @@ impl<'m, K> Deadlines<'m, K> {
     /// The same, with [`Instant::NEVER`] for none.
     #[inline]
     pub fn first(&self) -> Instant {
-        self.earliest().unwrap_or(Instant::NEVER)
+        self.first
     }
 
     /// When the timer of `id`'s slot is due, if it is running.
@@ -98,6 +103,7 @@ impl<'m, K> Deadlines<'m, K> {
             position = child;
         }
         self.put(position, entry);
+        self.first = self.entries[0].0;
     }
 
     fn put(&mut self, position: usize, entry: (Instant, Id<K>)) {

@@ -40,6 +40,16 @@ impl<'m, T> Fifo<'m, T> {
         Some(front)
     }
 
+    /// Like [`Self::pop`], with nothing moved.
+    #[inline]
+    pub fn drop_front(&mut self) {
+        if self.len != 0 {
+            self.slots[self.head] = None;
+            (self.head, self.len) = (self.slot(1), self.len - 1);
+        }
+    }
+
+    #[inline]
     pub fn front(&self) -> Option<&T> {
         self.slots.get(self.head)?.as_ref()
     }

@@ -32,6 +32,7 @@ impl<'m, K: Hash + Eq, V> Map<'m, K, V> {
         })
     }
 
+    #[inline]
     pub fn get(&self, key: &K) -> Option<&V> {
         self.buckets[self.find(key)]
             .as_ref()
@@ -79,6 +80,7 @@ impl<'m, K: Hash + Eq, V> Map<'m, K, V> {
     }
 
     /// The bucket that holds `key`, or the empty one where it belongs. One is always empty.
+    #[inline]
     fn find(&self, key: &K) -> usize {
         let mask = self.buckets.len() - 1;
         let mut index = FxBuildHasher.hash_one(key) as usize & mask;

@@ -1,6 +1,6 @@
 //! When the node must run next, and the token that lets a task wait.
 
-use core::any::type_name_of_val;
+use core::any::type_name;
 use core::cell::Cell;
 use core::future::poll_fn;
 use core::pin::{Pin, pin};
@@ -8,7 +8,7 @@ use core::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use super::wait::{WaitQueue, Waiter};
+use super::wait::{TimerQueue, WaitQueue, Waiter};
 use crate::{Duration, Instant};
 
 /// The deadline passed first.
@@ -22,7 +22,7 @@ pub struct Schedule {
     now: Cell<Instant>,
     /// What has been asked for in this round, apart from timers.
     next: Cell<Instant>,
-    timers: WaitQueue,
+    timers: TimerQueue,
     /// The futures of [`Task::until`].
     every_round: WaitQueue,
     unwoken: Cell<Option<&'static str>>,
@@ -39,7 +39,7 @@ impl Schedule {
         Self {
             now: Cell::new(Instant::ZERO),
             next: Cell::new(Instant::NEVER),
-            timers: WaitQueue::default(),
+            timers: TimerQueue::new(),
             every_round: WaitQueue::default(),
             unwoken: Cell::new(None),
         }
@@ -81,7 +81,7 @@ impl Schedule {
     /// The same, with [`Instant::NEVER`] for none.
     #[inline]
     pub(crate) fn due(&self) -> Instant {
-        self.next.get().or_earlier(self.timers.first_due())
+        self.next.get().min(self.timers.first_due())
     }
 
     /// The token for a task. Whoever runs the rounds calls this; a DPC is never given one.
@@ -95,8 +95,8 @@ impl Schedule {
         self.unwoken.take()
     }
 
-    fn poll_timer(&self, timer: Pin<&Waiter<'_>>, context: &Context<'_>) -> Poll<()> {
-        if self.now() >= timer.due() {
+    fn poll_timer(&self, timer: Pin<&Waiter<'_, TimerQueue>>, context: &Context<'_>) -> Poll<()> {
+        if self.now() >= timer.key() {
             return Poll::Ready(());
         }
         timer.enqueue(context.waker());
@@ -145,26 +145,22 @@ impl Task<'_> {
     }
 
     /// Tries `ready` now, and again whenever `queue` is woken.
-    pub async fn wait<T>(self, queue: &WaitQueue, mut ready: impl FnMut() -> Option<T>) -> T {
-        let waiter = pin!(Waiter::new(queue, Instant::ZERO));
-        poll_fn(|context| {
-            let is_unwoken = waiter.is_queued();
-            let Some(output) = ready() else {
-                waiter.as_ref().enqueue(context.waker());
-                return Poll::Pending;
-            };
-            if is_unwoken && !core::ptr::eq(queue, &self.0.every_round) {
-                let name = type_name_of_val(&ready);
-                self.0.unwoken.update(|first| first.or(Some(name)));
-            }
-            Poll::Ready(output)
-        })
-        .await
+    #[inline]
+    pub fn wait<T>(
+        self,
+        queue: &WaitQueue,
+        ready: impl FnMut() -> Option<T>,
+    ) -> impl Future<Output = T> {
+        Wait {
+            schedule: self.0,
+            waiter: Waiter::new(queue, ()),
+            ready,
+        }
     }
 
     /// Waits until `queue` is next woken.
     pub async fn woken(self, queue: &WaitQueue) {
-        let (waiter, mut has_joined) = (pin!(Waiter::new(queue, Instant::ZERO)), false);
+        let (waiter, mut has_joined) = (pin!(Waiter::new(queue, ())), false);
         poll_fn(|context| {
             if core::mem::replace(&mut has_joined, true) && !waiter.is_queued() {
                 return Poll::Ready(());
@@ -205,10 +201,38 @@ impl Task<'_> {
 }
 
 pin_project! {
+    struct Wait<'m, 'q, F> {
+        schedule: &'m Schedule,
+        #[pin]
+        waiter: Waiter<'q>,
+        ready: F,
+    }
+}
+
+impl<T, F: FnMut() -> Option<T>> Future for Wait<'_, '_, F> {
+    type Output = T;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        let this = self.project();
+        let is_unwoken = this.waiter.is_queued();
+        let Some(output) = (this.ready)() else {
+            this.waiter.as_ref().enqueue(context.waker());
+            return Poll::Pending;
+        };
+        if is_unwoken && !this.waiter.is_for(&this.schedule.every_round) {
+            (this.schedule.unwoken).update(|first| first.or(Some(type_name::<F>())));
+        }
+        this.waiter.leave();
+        Poll::Ready(output)
+    }
+}
+
+pin_project! {
     struct Sleep<'m> {
         schedule: &'m Schedule,
         #[pin]
-        timer: Waiter<'m>,
+        timer: Waiter<'m, TimerQueue>,
     }
 }
 
@@ -226,7 +250,7 @@ pin_project! {
     struct By<'m, F> {
         schedule: &'m Schedule,
         #[pin]
-        timer: Waiter<'m>,
+        timer: Waiter<'m, TimerQueue>,
         #[pin]
         work: Option<F>,
     }

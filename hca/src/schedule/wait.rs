@@ -7,32 +7,57 @@ use core::marker::PhantomPinned;
 use core::pin::Pin;
 use core::task::Waker;
 
-use intrusive_collections::{KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
+use intrusive_collections::{
+    KeyAdapter, LinkedList, LinkedListLink, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter,
+};
 
 use crate::Instant;
 
-struct Entry {
-    link: RBTreeLink,
-    due: Instant,
+/// A future's place in a queue, and its waker for as long as it has one.
+pub(super) struct Entry<L, K> {
+    link: L,
+    key: K,
     waker: Cell<Option<Waker>>,
     _pinned: PhantomPinned,
 }
 
-intrusive_adapter!(ByDue = UnsafeRef<Entry>: Entry { link => RBTreeLink });
+impl<L, K> Entry<L, K> {
+    /// For an entry that has been unlinked. A waker may run any code, so no queue may be borrowed.
+    #[inline]
+    fn wake(&self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+type Arrival = Entry<LinkedListLink, ()>;
+type Timer = Entry<RBTreeLink, Instant>;
+
+intrusive_adapter!(ByArrival = UnsafeRef<Arrival>: Arrival { link => LinkedListLink });
+intrusive_adapter!(ByDue = UnsafeRef<Timer>: Timer { link => RBTreeLink });
 
 impl KeyAdapter<'_> for ByDue {
     type Key = Instant;
 
-    fn get_key(&self, entry: &Entry) -> Instant {
-        entry.due
+    fn get_key(&self, timer: &Timer) -> Instant {
+        timer.key
     }
 }
 
-/// The futures that wait for one thing to change. See [`Task::wait`](super::Task::wait).
-///
-/// Timers are in the order of their deadlines, and others in the order of their arrival.
+pub(super) trait Queue {
+    type Link: Default;
+    type Key: Copy;
+
+    fn link(&self, entry: UnsafeRef<Entry<Self::Link, Self::Key>>);
+
+    /// # Safety
+    /// `entry` must be in this queue.
+    unsafe fn unlink(&self, entry: &Entry<Self::Link, Self::Key>);
+}
+
+/// The futures that wait for one thing to change, in the order of their arrival. See
+/// [`Task::wait`](super::Task::wait).
 #[derive(Default)]
-pub struct WaitQueue(RefCell<RBTree<ByDue>>);
+pub struct WaitQueue(RefCell<LinkedList<ByArrival>>);
 
 impl WaitQueue {
     #[inline]
@@ -42,10 +67,8 @@ impl WaitQueue {
 
     /// Wakes the future that has waited longest. False if there is none.
     pub fn wake_one(&self) -> bool {
-        let first = self.0.borrow_mut().front_mut().remove();
-        // A waker may run any code, so the queue is not borrowed meanwhile.
-        let waker = first.and_then(|entry| entry.waker.take());
-        waker.map(Waker::wake).is_some()
+        let first = self.0.borrow_mut().pop_front();
+        first.map(|entry| entry.wake()).is_some()
     }
 
     #[inline]
@@ -54,17 +77,20 @@ impl WaitQueue {
             self.wake_one();
         }
     }
+}
+
+impl Queue for WaitQueue {
+    type Link = LinkedListLink;
+    type Key = ();
 
     #[inline]
-    pub(super) fn wake_due(&self, now: Instant) {
-        while self.first_due().is_some_and(|due| due <= now) {
-            self.wake_one();
-        }
+    fn link(&self, entry: UnsafeRef<Arrival>) {
+        self.0.borrow_mut().push_back(entry);
     }
 
-    #[inline]
-    pub(super) fn first_due(&self) -> Option<Instant> {
-        self.0.borrow().front().get().map(|entry| entry.due)
+    unsafe fn unlink(&self, entry: &Arrival) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.0.borrow_mut().cursor_mut_from_ptr(entry).remove() };
     }
 }
 
@@ -74,55 +100,123 @@ impl fmt::Debug for WaitQueue {
     }
 }
 
-/// One future's entry in a queue. Waking it or dropping it takes it out.
-pub(super) struct Waiter<'q> {
-    queue: &'q WaitQueue,
-    entry: Entry,
+/// The futures that wait for a moment, in the order of those.
+pub(super) struct TimerQueue {
+    tree: RefCell<RBTree<ByDue>>,
+    /// The earliest, which is all that most rounds look at.
+    first: Cell<Instant>,
 }
 
-impl<'q> Waiter<'q> {
-    pub fn new(queue: &'q WaitQueue, due: Instant) -> Self {
+impl TimerQueue {
+    pub fn new() -> Self {
+        Self {
+            tree: RefCell::default(),
+            first: Cell::new(Instant::NEVER),
+        }
+    }
+
+    /// [`Instant::NEVER`] for none.
+    #[inline]
+    pub fn first_due(&self) -> Instant {
+        self.first.get()
+    }
+
+    #[inline]
+    pub fn wake_due(&self, now: Instant) {
+        while self.first_due() <= now && self.wake_first() {}
+    }
+
+    fn wake_first(&self) -> bool {
+        let first = self.change(|tree| tree.front_mut().remove());
+        first.map(|timer| timer.wake()).is_some()
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut RBTree<ByDue>) -> T) -> T {
+        let tree = &mut *self.tree.borrow_mut();
+        let outcome = change(tree);
+        (self.first).set(tree.front().get().map_or(Instant::NEVER, |timer| timer.key));
+        outcome
+    }
+}
+
+impl Queue for TimerQueue {
+    type Link = RBTreeLink;
+    type Key = Instant;
+
+    fn link(&self, timer: UnsafeRef<Timer>) {
+        self.change(|tree| _ = tree.insert(timer));
+    }
+
+    unsafe fn unlink(&self, timer: &Timer) {
+        // SAFETY: passed on to the caller.
+        self.change(|tree| unsafe { tree.cursor_mut_from_ptr(timer) }.remove());
+    }
+}
+
+impl fmt::Debug for TimerQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimerQueue").finish_non_exhaustive()
+    }
+}
+
+/// One future's entry in a queue. Waking it or dropping it takes it out.
+pub(super) struct Waiter<'q, Q: Queue = WaitQueue> {
+    queue: &'q Q,
+    entry: Entry<Q::Link, Q::Key>,
+}
+
+impl<'q, Q: Queue> Waiter<'q, Q> {
+    #[inline]
+    pub fn new(queue: &'q Q, key: Q::Key) -> Self {
         let entry = Entry {
-            link: RBTreeLink::new(),
-            due,
+            link: Default::default(),
+            key,
             waker: Cell::new(None),
             _pinned: PhantomPinned,
         };
         Self { queue, entry }
     }
 
-    pub fn due(&self) -> Instant {
-        self.entry.due
+    pub fn key(&self) -> Q::Key {
+        self.entry.key
     }
 
+    pub fn is_for(&self, queue: &Q) -> bool {
+        core::ptr::eq(self.queue, queue)
+    }
+
+    #[inline]
     pub fn is_queued(&self) -> bool {
-        self.entry.link.is_linked()
+        let waker = self.entry.waker.take();
+        let is_queued = waker.is_some();
+        self.entry.waker.set(waker);
+        is_queued
     }
 
     /// Joins the queue, or keeps its position there, with the latest waker.
     pub fn enqueue(self: Pin<&Self>, waker: &Waker) {
-        let entry = &self.entry;
-        let kept = entry.waker.take().filter(|old| old.will_wake(waker));
-        entry.waker.set(kept.or_else(|| Some(waker.clone())));
-        if !self.is_queued() {
+        // Cloning or dropping a waker may run any code, so neither comes between the entry's
+        // getting a waker and its being linked.
+        if self.entry.waker.replace(Some(waker.clone())).is_none() {
             // SAFETY: the entry is pinned, so its memory stays valid until `drop`, which takes it
             // out. If it is leaked, its memory stays valid for good, and no other entry points to
             // the queue itself. It is only ever reached by shared reference, on this thread.
-            let entry = unsafe { UnsafeRef::from_raw(entry) };
-            self.queue.0.borrow_mut().insert(entry);
+            self.queue.link(unsafe { UnsafeRef::from_raw(&self.entry) });
         }
     }
 
+    #[inline]
     pub fn leave(&self) {
-        if self.is_queued() {
-            let mut queue = self.queue.0.borrow_mut();
-            // SAFETY: the entry is linked, and `enqueue` links it to no other queue.
-            unsafe { queue.cursor_mut_from_ptr(&self.entry) }.remove();
+        if let Some(_waker) = self.entry.waker.take() {
+            // SAFETY: an entry has a waker only while it is linked, and `enqueue` links it to no
+            // other queue.
+            unsafe { self.queue.unlink(&self.entry) };
         }
     }
 }
 
-impl Drop for Waiter<'_> {
+impl<Q: Queue> Drop for Waiter<'_, Q> {
+    #[inline]
     fn drop(&mut self) {
         self.leave();
     }

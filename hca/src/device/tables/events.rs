@@ -42,9 +42,13 @@ impl<'m> EventQueue<'m> {
     pub fn pop(&mut self) -> Option<Event> {
         // A worker may be waiting for room.
         if !self.has_room() {
+            core::hint::cold_path();
             self.waker.wake();
         }
-        self.events.pop()
+        // A copy is cheaper than a move, which swaps all of a large event with `None`.
+        let event = self.events.front().copied();
+        self.events.drop_front();
+        event
     }
 
     pub fn clear(&mut self) {
