@@ -71,7 +71,10 @@ async fn main(node: Node<'static>, job: &str, count: usize) -> Result<(), Error>
             on_request(client, async || callers.run(client, server, count).await).await
         }
         "answer" | "share" => rpc::serve(client, count, job == "share").await,
-        "udp" => udp::echo(client).await,
+        "udp" => {
+            udp::echo(client)?;
+            core::future::pending().await
+        }
         "neighbours" => on_request(client, async || udp::ask_neighbours(client, count).await).await,
         _ => panic!("there is no job {job:?}"),
     }

@@ -14,14 +14,17 @@ const DATAGRAMS: usize = 10_000;
 const FIRST_NEIGHBOUR: Ipv4Addr = Ipv4Addr::new(198, 18, 4, 1);
 const ECHO_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Sends every datagram back.
-pub async fn echo(client: &Client<'_>) -> Result<(), Error> {
-    let (socket, mut datagram) = (client.udp_bind(SERVICE_PORT)?, [0; DATAGRAM_BYTES_MAX]);
-    writeln!(client.node(), "bench: ready");
-    loop {
-        let (len, sender) = socket.receive_from(&mut datagram).await?;
-        socket.send_to(&datagram[..len], sender).await?;
-    }
+/// Sends every datagram back, in a task of its own: `main` has the large frame of all the jobs.
+pub fn echo(client: &Client<'static>) -> Result<(), Error> {
+    let (node, socket) = (client.node(), client.udp_bind(SERVICE_PORT)?);
+    writeln!(node, "bench: ready");
+    node.spawn(async move {
+        let mut datagram = [0; DATAGRAM_BYTES_MAX];
+        while let Ok((len, sender)) = socket.receive_from(&mut datagram).await
+            && socket.send_to(&datagram[..len], sender).await.is_ok()
+        {}
+        writeln!(node, "app: failed: the socket has ended");
+    })
 }
 
 /// Marks the start and the end of the round trips.

@@ -116,6 +116,11 @@ impl<'a> Rig<'a> {
         Ok(Guest::firmware(name, host, &settings).with("kernel", self.example()?))
     }
 
+    /// A node that only takes commands. It is that example too, which spares a link.
+    pub(super) fn console(&self, name: &str, host: u8) -> Result<Guest> {
+        self.job(name, host, "memory", "datagram")
+    }
+
     pub(super) fn counter(&self) -> Result<Counter> {
         let name = format!("counter-{}", self.counters.replace(self.counters.get() + 1));
         Counter::new(&self.scratch.join(name), self.args.profile.is_some())

@@ -25,7 +25,7 @@ pub(super) fn rpc(rig: &Rig<'_>) -> Result<Vec<Row>> {
     let sides = names.map(|name| (name, format!("to-{name}")));
     let counters = [rig.counter()?, rig.counter()?, rig.counter()?];
     let hosts = || (1..).step_by(2).zip(&sides);
-    let mut guests = vec![Guest::firmware("starter", 8, &[])];
+    let mut guests = vec![rig.console("starter", 8)?];
     for ((host, (server, client)), counter) in hosts().zip(&counters) {
         let job =
             |name, host, job| rig.job(name, host, &format!("{job}-{CONNECTIONS}"), "datagram");

@@ -24,10 +24,7 @@ const JOBS: [&str; 3] = ["ask", "answer", "neighbours"];
 
 /// Each node has pools for its number. One Linux host is all the neighbours.
 pub(super) fn scale(rig: &Rig<'_>) -> Result<Vec<Row>> {
-    let mut guests = vec![
-        Guest::linux("crowd", "udp"),
-        Guest::firmware("starter", 8, &[]),
-    ];
+    let mut guests = vec![Guest::linux("crowd", "udp"), rig.console("starter", 8)?];
     let mut counters = Vec::new();
     for (count, first, nodes) in SIDES {
         for (host, (node, job)) in (first..).zip(nodes.into_iter().zip(JOBS)) {

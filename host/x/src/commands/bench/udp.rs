@@ -9,7 +9,7 @@ use super::rig::{Guest, Rig, SERVICE_PORT, address};
 pub(super) fn udp_echo(rig: &Rig<'_>) -> Result<Vec<Row>> {
     let (counters, requests) = ([rig.counter()?, rig.counter()?], rig.size(1000, 100));
     let mut lab = rig.counted_lab([
-        Guest::firmware("client", 1, &[]),
+        rig.console("client", 1)?,
         rig.job("ours", 2, "udp", "datagram")?
             .counted_by(&counters[0]),
         Guest::linux("linux", "udp").counted_by(&counters[1]),
