@@ -41,13 +41,16 @@ impl<'m> Destinations<'m> {
         })
     }
 
+    #[inline]
     fn find(&self, destination: IpAddr, now: Instant) -> Option<&Entry> {
         if self.until <= now {
             return None;
         }
+        core::hint::cold_path();
         self.entries.get(*self.by_ip.get(&destination)?)
     }
 
+    #[inline]
     pub(crate) fn mtu(&self, destination: IpAddr, now: Instant) -> Option<usize> {
         let entry = self.find(destination, now)?;
         (now < entry.mtu_until).then_some(entry.mtu)
@@ -84,6 +87,7 @@ impl<'m> Destinations<'m> {
 }
 
 impl Ipoib<'_> {
+    #[inline]
     pub(crate) fn next_hop(&self, destination: IpAddr) -> Option<NextHop> {
         Some(match self.addresses.next_hop(destination)? {
             NextHop::Gateway(gateway) => NextHop::Gateway(

@@ -3,9 +3,9 @@
 
 use core::net::Ipv6Addr;
 
-use ironband_hca::Buffer;
 use ironband_hca::ib::{GRH_LEN, Lid, Qpn};
 use ironband_hca::verbs::{Completion, Done, Error, Source, Status};
+use ironband_hca::{Buffer, Instant};
 
 use crate::Ipoib;
 use crate::link::Carrier;
@@ -44,14 +44,14 @@ impl Arrival {
 impl<'m> Ipoib<'m> {
     /// Takes completions from the receive CQ within the budget, and says how many.
     pub(crate) fn poll_receives(&mut self) -> usize {
-        self.poll(Side::Receive)
+        self.poll_cq(Side::Receive)
     }
 
     pub(crate) fn poll_sends(&mut self) -> usize {
-        self.poll(Side::Send)
+        self.poll_cq(Side::Send)
     }
 
-    fn poll(&mut self, side: Side) -> usize {
+    fn poll_cq(&mut self, side: Side) -> usize {
         let (mut batch, mut count) = (Batch::new(), 0);
         while count < POLL_BUDGET {
             batch.clear();
@@ -124,7 +124,10 @@ impl<'m> Ipoib<'m> {
         }
         let (kind, packet) = match EtherType::split(&mut frame) {
             Some((kind @ (EtherType::IPV4 | EtherType::IPV6), packet)) => (kind, packet),
-            Some((EtherType::ARP, packet)) => return self.on_arp(packet, arrival.lid()),
+            Some((EtherType::ARP, packet)) => {
+                self.link_timer = Instant::ZERO;
+                return self.on_arp(packet, arrival.lid());
+            }
             Some(_) => return self.counters.rx_drop_unknown_type += 1,
             None => return self.counters.rx_drop_malformed += 1,
         };
@@ -133,7 +136,7 @@ impl<'m> Ipoib<'m> {
         };
         frame.advance(FRAME_HEADER_LEN);
         frame.set_len(ip.len());
-        let Some(ip) = self.strip_extensions(ip, &mut frame) else {
+        let Some(ip) = self.plain_layout(ip, &mut frame) else {
             return;
         };
         let packet = &mut frame[..];
@@ -162,10 +165,15 @@ impl<'m> Ipoib<'m> {
     }
 
     /// The packet's layout without IPv6's extension headers. `None` if it has been dropped.
-    fn strip_extensions(&mut self, ip: Layout, packet: &mut Buffer<'m>) -> Option<Layout> {
-        if ip.is_ipv4 {
-            return Some(ip);
+    #[inline]
+    fn plain_layout(&mut self, ip: Layout, packet: &mut Buffer<'m>) -> Option<Layout> {
+        match ip.is_ipv4 {
+            true => Some(ip),
+            false => self.strip_extensions(packet),
         }
+    }
+
+    fn strip_extensions(&mut self, packet: &mut Buffer<'m>) -> Option<Layout> {
         let ip = match extension::strip(packet) {
             Ok(start) => {
                 packet.advance(start);
@@ -205,10 +213,12 @@ impl<'m> Ipoib<'m> {
         }
         if let Some((udp, message)) = ip.udp(packet) {
             if self.is_dhcp_port(ip, udp.destination_port.get()) {
+                self.link_timer = Instant::ZERO;
                 self.on_dhcp(message);
                 return false;
             }
         } else if nd::is_message(ip, packet) {
+            self.link_timer = Instant::ZERO;
             self.on_discovery(ip, packet, arrival.lid());
             return false;
         } else if icmp::is_redirect(ip, packet) {
@@ -257,7 +267,7 @@ impl<'m> Ipoib<'m> {
             self.counters.rx_drop_malformed += 1;
             return None;
         };
-        let ip = self.strip_extensions(ip, &mut packet)?;
+        let ip = self.plain_layout(ip, &mut packet)?;
         // Fragments could carry neighbour discovery past a switch's filters (RFC 6980).
         let is_discovery =
             nd::is_message(ip, &packet) || !ip.is_ipv4 && icmp::is_redirect(ip, &packet);

@@ -56,6 +56,9 @@ pub struct Ipoib<'m> {
     pub(crate) rebuild_at: Option<Instant>,
     /// When to look at the link again, though no event may come.
     pub(crate) review_at: Option<Instant>,
+    /// No later than [`Self::next_link_timer`]. A packet or an event that may change that sets it to
+    /// zero, and the next step works it out.
+    pub(crate) link_timer: Instant,
     pub(crate) carrier: Option<Carrier>,
     pub(crate) claims: Claims,
     pub(crate) addresses: Addresses,
@@ -122,6 +125,7 @@ impl<'m> Ipoib<'m> {
             queue_error: None,
             rebuild_at: None,
             review_at: None,
+            link_timer: Instant::ZERO,
             carrier: None,
             claims: Claims::new(&config),
             addresses: Addresses {
@@ -153,9 +157,20 @@ impl<'m> Ipoib<'m> {
         })
     }
 
+    /// [`Self::on_event`] for [`Event::Completions`] of its own, with the token of the tag.
+    #[inline]
+    pub fn on_completions(&mut self, token: u64) {
+        match token {
+            RECEIVE_CQ => self.must_poll = true,
+            SEND_CQ => self.is_send_armed = false,
+            _ => {}
+        }
+    }
+
     /// Takes any event of the driver's, and ignores those of other layers and interfaces.
     pub fn on_event(&mut self, event: &Event, now: Instant) {
         self.now = now;
+        self.link_timer = Instant::ZERO;
         match *event {
             Event::DeviceUp => {
                 (self.has_card, self.link_changed) = (true, true);
@@ -192,8 +207,7 @@ impl<'m> Ipoib<'m> {
 
     fn on_queue_event(&mut self, token: u64, event: &Event) {
         match (token, *event) {
-            (RECEIVE_CQ, Event::Completions(_)) => self.must_poll = true,
-            (SEND_CQ, Event::Completions(_)) => self.is_send_armed = false,
+            (_, Event::Completions(_)) => self.on_completions(token),
             (DATAGRAM_QP, Event::Qp(_, event)) if self.queues.is_started() => {
                 self.on_datagram_qp_event(event);
             }
@@ -232,6 +246,21 @@ impl<'m> Ipoib<'m> {
     /// The DPC: takes completions, notices and timers, each within a budget. True if it should run
     /// again at once, because work is left over or `cm` has been given some.
     pub fn step(&mut self, now: Instant, cm: &mut Management<'m>) -> bool {
+        self.poll(now);
+        self.link_timer = self.next_link_timer();
+        let notice = self.manager.next_notice(cm);
+        if notice.is_some() || self.control_deadline() <= now {
+            self.run_control(notice, cm);
+            self.move_backlog();
+            self.link_timer = self.next_link_timer();
+        }
+        self.has_work
+    }
+
+    /// The part of [`Self::step`] that moves packets. It is enough in a round that comes before
+    /// [`Self::control_deadline`], if the management layer has done nothing.
+    #[inline]
+    pub fn poll(&mut self, now: Instant) -> bool {
         (self.now, self.has_work) = (now, false);
         if self.expects_completion() {
             self.poll_sends();
@@ -239,14 +268,15 @@ impl<'m> Ipoib<'m> {
         if self.must_poll {
             self.received += self.poll_receives();
         }
-        let notice = self.manager.next_notice(cm);
-        if notice.is_some() || self.has_control_work() || self.next_timer() <= now {
-            self.run_control(notice, cm);
-        }
+        self.move_backlog();
+        self.has_work
+    }
+
+    #[inline]
+    fn move_backlog(&mut self) {
         if self.outbox.is_backlogged() {
             self.drain_backlog();
         }
-        self.has_work
     }
 
     fn run_control(&mut self, first: Option<ironband_cm::Notice>, cm: &mut Management<'m>) {
@@ -304,14 +334,20 @@ impl<'m> Ipoib<'m> {
         }
     }
 
-    /// Ends a round: posts what was sent in it with one doorbell, returns the receive buffers
-    /// that were read, and asks for an interrupt unless traffic is heavy. Read
-    /// [`Self::deadline`] afterwards.
-    pub fn flush(&mut self) {
+    /// Posts what has been sent, with one doorbell.
+    #[inline]
+    pub fn post(&mut self) {
         self.post_connected();
-        if self.queues.is_running && self.queues.sender.has_batch() {
+        if self.queues.sender.has_batch() && self.queues.is_running {
             self.post_datagrams();
         }
+    }
+
+    /// Ends a round: posts, returns the receive buffers that were read, and asks for an interrupt
+    /// unless traffic is heavy. Read [`Self::deadline`] afterwards.
+    #[inline]
+    pub fn flush(&mut self) {
+        self.post();
         if !self.queues.is_running {
             return;
         }
@@ -345,29 +381,46 @@ impl<'m> Ipoib<'m> {
         self.queues.sender.expects_completion() || self.connections.in_flight > 0
     }
 
-    fn has_control_work(&self) -> bool {
-        self.link_changed || self.manager.has_spent()
-    }
-
+    /// When [`Self::step`] next has more to do than [`Self::poll`]; [`Instant::NEVER`] for never.
     #[inline]
-    fn next_timer(&self) -> Instant {
+    pub fn control_deadline(&self) -> Instant {
+        if self.link_changed || self.manager.has_spent() {
+            return Instant::ZERO;
+        }
+        debug_assert!(self.link_timer <= self.next_link_timer());
         (self.neighbours.table.timers.first())
             .min(self.groups.table.timers.first())
             .min(self.connections.table.timers.first())
             .or_earlier(self.reassembly.deadline())
+            .min(self.link_timer)
+    }
+
+    fn next_link_timer(&self) -> Instant {
+        Instant::NEVER
             .or_earlier(self.dhcp_deadline())
             .or_earlier(self.carrier.and_then(|_| self.claims.deadline()))
             .or_earlier(self.rebuild_at)
             .or_earlier(self.review_at)
     }
 
+    /// Whether there is work for another round at once.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.has_work || !self.inbox.is_empty() && self.outbox.can_grant(BufferPriority::Reply)
+    }
+
     /// When the next round is due. It is in the past while there is work to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let is_readable = !self.inbox.is_empty() && self.outbox.can_grant(BufferPriority::Reply);
-        if self.has_work || self.has_control_work() || is_readable {
-            return Some(Instant::ZERO);
+        match self.is_busy() {
+            true => Some(Instant::ZERO),
+            false => self.control_deadline().if_ever(),
         }
-        self.next_timer().if_ever()
+    }
+
+    /// Whether [`Self::next_corrupt`] or the device may have a packet.
+    #[inline]
+    pub fn has_input(&self) -> bool {
+        !(self.inbox.is_empty() && self.corrupt.is_empty())
     }
 
     /// The addresses that smoltcp's interface should have.

@@ -339,6 +339,7 @@ impl<'m> Ipoib<'m> {
     pub(crate) fn fail_queues(&mut self, error: impl Into<ironband_cm::Error>) {
         if self.rebuild_at.is_none() {
             self.counters.queue_failures += 1;
+            self.link_timer = Instant::ZERO;
             (self.queue_error, self.rebuild_at) =
                 (Some(error.into()), Some(self.now + REBUILD_DELAY));
         }

@@ -159,15 +159,21 @@ impl<'m> Runner<'m> {
                     return Poll::Ready(ending);
                 }
                 node.console().typing.check(node.machine());
-                tasks.run(is_settled, |task, context| match task {
-                    Woken::Console => step(console.as_mut(), context),
-                    Woken::Application => screen.for_application(|| step(app.as_mut(), context)),
-                    Woken::Drivers => step(drivers.as_mut(), context),
-                    Woken::Shutdown => {}
-                    Woken::Spawned(slot) => {
-                        screen.for_application(|| tasks.pool.poll(slot, context))
-                    }
-                });
+                tasks.run(
+                    is_settled,
+                    || flush(node),
+                    |task, context| match task {
+                        Woken::Console => step(console.as_mut(), context),
+                        Woken::Application => {
+                            screen.for_application(|| step(app.as_mut(), context))
+                        }
+                        Woken::Drivers => step_drivers(node, drivers.as_mut(), context),
+                        Woken::Shutdown => {}
+                        Woken::Spawned(slot) => {
+                            screen.for_application(|| tasks.pool.poll(slot, context))
+                        }
+                    },
+                );
                 screen.restore_prompt();
                 end_round(node);
                 tasks.queue.sleep(machine.waker());
@@ -188,11 +194,15 @@ impl<'m> Runner<'m> {
         tasks.wake_own();
         let round = poll_fn(|machine| {
             tasks.queue.resume();
-            tasks.run(begin_round(node), |task, context| match task {
-                Woken::Shutdown => step(farewell.as_mut(), context),
-                Woken::Drivers => step(drivers.as_mut(), context),
-                Woken::Console | Woken::Application | Woken::Spawned(_) => {}
-            });
+            tasks.run(
+                begin_round(node),
+                || flush(node),
+                |task, context| match task {
+                    Woken::Shutdown => step(farewell.as_mut(), context),
+                    Woken::Drivers => step_drivers(node, drivers.as_mut(), context),
+                    Woken::Console | Woken::Application | Woken::Spawned(_) => {}
+                },
+            );
             end_round(node);
             if farewell.is_none() && drivers.is_none() {
                 return Poll::Ready(());
@@ -202,7 +212,7 @@ impl<'m> Runner<'m> {
         });
         round.await;
         // The layers hear of what the drivers' last steps freed.
-        stack.dpc(node.now());
+        stack.dpc(node.now(), &node.0.status_waiters);
         node.census(|Usage { name, used, .. }| {
             if used > 0 {
                 writeln!(node, "warning: left after shutdown: {used} {name}");
@@ -274,20 +284,28 @@ fn begin_round(Node(state): Node<'_>) -> bool {
     let now = state.machine.now();
     state.schedule.begin(now);
     let Ok(stack) = state.stack else { return true };
-    let again = stack.dpc(now);
+    let again = stack.dpc(now, &state.status_waiters);
     if again {
         state.schedule.poll_again();
-    }
-    if stack.take_status_change() {
-        state.status_waiters.wake_all();
     }
     !again
 }
 
+fn flush(Node(state): Node<'_>) {
+    if let Ok(stack) = state.stack {
+        stack.flush(state.schedule.now());
+    }
+}
+
 fn end_round(Node(state): Node<'_>) {
     if let Ok(stack) = state.stack {
-        state.schedule.wake_at(stack.deadline());
+        state.schedule.wake_at(stack.end_round());
     }
+}
+
+fn step_drivers(node: Node<'_>, drivers: Pin<&mut Option<impl Future>>, context: &mut Context<'_>) {
+    step(drivers, context);
+    node.stack().into_iter().for_each(Stack::after_drivers);
 }
 
 /// Polls a task, and drops it when it ends.

@@ -62,8 +62,14 @@ impl<'m> Tasks<'m> {
     }
 
     /// Calls `poll` once for each task that has been woken. `is_settled` says that the DPC has
-    /// nothing left to do, so that no wake-up is on its way.
-    pub fn run(&self, is_settled: bool, mut poll: impl FnMut(Woken, &mut Context<'_>)) {
+    /// nothing left to do, so that no wake-up is on its way. `flush` follows all but the drivers.
+    #[inline]
+    pub fn run(
+        &self,
+        is_settled: bool,
+        flush: impl FnOnce(),
+        mut poll: impl FnMut(Woken, &mut Context<'_>),
+    ) {
         self.timers.step();
         let is_audit = is_settled && self.queue.is_empty() && self.is_audit_wanted.take();
         if is_audit {
@@ -88,6 +94,7 @@ impl<'m> Tasks<'m> {
             Woken::Drivers => drivers = Some(task),
             _ => poll(task),
         });
+        flush();
         drivers.into_iter().for_each(poll);
         if is_audit {
             let found = self.schedule.take_unwoken();

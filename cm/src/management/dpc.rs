@@ -71,6 +71,11 @@ impl Management<'_> {
         self.paths.on_port_changed(&mut self.context, port);
     }
 
+    /// For calls between steps, whose timers count from this.
+    pub fn set_time(&mut self, now: Instant) {
+        self.context.now = now;
+    }
+
     /// [`Self::step_with`] for a node with no IP layer to ask, which answers for any address.
     pub fn step(&mut self, now: Instant) -> bool {
         self.step_with(now, &|_, _| true)

@@ -57,6 +57,7 @@ impl<'m> Ipoib<'m> {
         }
     }
 
+    #[inline]
     pub(crate) fn post_connected(&mut self) {
         if let Some(id) = self.connections.batch.connection.take() {
             self.post_batch(id);
@@ -64,6 +65,7 @@ impl<'m> Ipoib<'m> {
     }
 
     /// The last request is signalled, and its id says how many its completion stands for.
+    #[inline(never)]
     fn post_batch(&mut self, id: ConnectionId) {
         let requests = &mut self.connections.batch.requests;
         let count = requests.len() as u64;

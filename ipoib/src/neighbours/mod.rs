@@ -142,7 +142,11 @@ impl Ipoib<'_> {
     /// The entry for a neighbour that we are about to send to. It is made or checked as needed.
     /// `may_reply`: what is sent may draw a reply, which would confirm the entry.
     pub(crate) fn use_neighbour(&mut self, ip: IpAddr, may_reply: bool) -> Option<NeighbourId> {
-        let (now, known) = (self.now, self.neighbours.by_ip.get(&ip).copied());
+        let (now, neighbours) = (self.now, &self.neighbours);
+        // Packets come in runs for one neighbour, which then need no hash.
+        let is_same = |&id: &_| (neighbours.table.pool.get(id)).is_some_and(|last| last.ip == ip);
+        let known =
+            (neighbours.latest.filter(is_same)).or_else(|| neighbours.by_ip.get(&ip).copied());
         self.neighbours.latest = known.or_else(|| self.add_neighbour(ip, false));
         let id = self.neighbours.latest?;
         let neighbour = self.neighbours.get_mut(id)?;

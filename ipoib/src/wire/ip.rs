@@ -185,8 +185,8 @@ pub(crate) struct Layout {
     pub(crate) is_ipv4: bool,
     pub(crate) is_fragment: bool,
     pub(crate) protocol: u8,
-    header_len: usize,
-    len: usize,
+    header_len: u16,
+    len: u16,
 }
 
 impl Layout {
@@ -205,8 +205,8 @@ impl Layout {
             is_ipv4: true,
             is_fragment: header.is_fragment(),
             protocol: header.protocol,
-            header_len: header.len(),
-            len: header.total_len.get().into(),
+            header_len: header.len() as u16,
+            len: header.total_len.get(),
         })
     }
 
@@ -224,24 +224,23 @@ impl Layout {
             is_ipv4: false,
             is_fragment: header.next_header == FRAGMENT,
             protocol,
-            header_len: IPV6_HEADER_LEN + extension_len,
+            header_len: (IPV6_HEADER_LEN + extension_len) as u16,
             len: header
                 .payload_len
                 .get()
-                .checked_add(IPV6_HEADER_LEN as u16)?
-                .into(),
+                .checked_add(IPV6_HEADER_LEN as u16)?,
         })
     }
 
     /// The packet's length by its own header.
     #[inline]
     pub(crate) fn len(self) -> usize {
-        self.len
+        self.len.into()
     }
 
     #[inline]
     pub(crate) fn payload(self) -> Range<usize> {
-        self.header_len..self.len()
+        self.header_len.into()..self.len()
     }
 
     #[inline]
@@ -289,7 +288,10 @@ impl Layout {
     }
 
     pub(crate) fn header_is_intact(self, packet: &[u8]) -> bool {
-        !self.is_ipv4 || Sum::default().add(&packet[..self.header_len]).is_valid()
+        !self.is_ipv4
+            || Sum::default()
+                .add(&packet[..self.header_len.into()])
+                .is_valid()
     }
 
     /// Whether the transport checksum is right, for a protocol that has one.

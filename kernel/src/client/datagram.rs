@@ -203,7 +203,10 @@ impl<'m> DatagramEndpoint<'m> {
 
     /// The next datagram. Dropping the future loses none.
     pub async fn receive(&self) -> Result<Datagram<'m>, Failed<'m>> {
-        let (done, mut buffer) = self.queues.receive().await?;
+        let (done, mut buffer) = self
+            .queues
+            .receive(|done, buffer| Ok((done, buffer)))
+            .await?;
         let Done::Datagram { source, .. } = done else {
             return Err(Failed {
                 error: Error::Broken,
@@ -239,8 +242,9 @@ impl<'m> DatagramEndpoint<'m> {
         buffer: Buffer<'m>,
         to: &Destination,
     ) -> Result<Buffer<'m>, Failed<'m>> {
+        let mut turn = self.turns.next(&self.queues);
         let prepare = async {
-            let turn = self.turns.take(&self.queues).await?;
+            turn.take().await?;
             self.mend().await?;
             let endpoint = &self.queues.endpoint;
             if (endpoint.scope).is_another_port(endpoint.port, to.vector.port_guid) {
@@ -248,13 +252,10 @@ impl<'m> DatagramEndpoint<'m> {
                     ironband_cm::Error::Invalid("destination: it is from another port").into(),
                 );
             }
-            Ok((
-                turn,
-                endpoint.scope.table().address(endpoint.id, &to.vector)?,
-            ))
+            endpoint.scope.table().address(endpoint.id, &to.vector)
         };
         match prepare.await {
-            Ok((turn, ah)) => {
+            Ok(ah) => {
                 let operation = Operation::Datagram {
                     ah,
                     qpn: to.qpn,

@@ -5,12 +5,15 @@
 
 use core::cell::Cell;
 use core::mem::replace;
+use core::pin::Pin;
+use core::task::{Context, Poll};
 
 use heapless::vec::{Vec, VecView};
 use ironband_hca::verbs::{
     self, Completion, Done, Polled, PostError, QpKind, ReceiveQueue, Send, SendQueue, Status,
 };
 use ironband_hca::{Buffer, BufferQueue, Id, WaitQueue};
+use pin_project_lite::pin_project;
 
 use super::endpoint::Endpoint;
 use super::table::{Cqs, EndpointSpec, Opened, SharedCq};
@@ -20,6 +23,37 @@ use super::{Client, Error, Failed, Options};
 /// After this many results in a row that needed no wait, the DPC and the other tasks get a round.
 /// A card that refills a queue as fast as a task empties it would otherwise keep them out.
 const STREAK_MAX: u8 = 64;
+
+/// Room for a completion.
+pub(super) type One<'m> = Vec<Completion<'m>, 1>;
+
+pin_project! {
+    /// Yields once before `wait` if the streak is long enough.
+    struct Paced<'a, F> {
+        streak: &'a Cell<u8>,
+        #[pin]
+        wait: F,
+    }
+}
+
+impl<F: Future> Future for Paced<'_, F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let streak = this.streak.take();
+        if streak >= STREAK_MAX {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let progress = this.wait.poll(context);
+        if progress.is_ready() {
+            this.streak.set(streak + 1);
+        }
+        progress
+    }
+}
 
 pub(super) struct Queues<'m> {
     pub endpoint: Endpoint<'m>,
@@ -153,12 +187,22 @@ impl<'m> Queues<'m> {
     /// show: that the peer is there, or that the QP has stopped.
     #[inline]
     pub fn poll(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.take(side, false, into)
+    }
+
+    #[inline]
+    fn take(
+        &self,
+        side: Side,
+        will_wait: bool,
+        into: &mut VecView<Completion<'m>>,
+    ) -> Result<(), Error> {
         let endpoint = &self.endpoint;
         let polled = match &self.cqs {
             Cqs::Own(cqs) => {
                 (cqs[side as usize].poll(into)).map_err(|error| endpoint.explain(error))?
             }
-            Cqs::Shared(_) => self.poll_shared(side, into)?,
+            Cqs::Shared(_) => self.poll_shared(side, will_wait, into)?,
         };
         match polled {
             Polled::Nothing => {}
@@ -172,10 +216,15 @@ impl<'m> Queues<'m> {
     }
 
     #[inline(never)]
-    fn poll_shared(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<Polled, Error> {
+    fn poll_shared(
+        &self,
+        side: Side,
+        will_wait: bool,
+        into: &mut VecView<Completion<'m>>,
+    ) -> Result<Polled, Error> {
         let (endpoint, before) = (&self.endpoint, into.len());
         let polled = (endpoint.scope.table().endpoints.shared_for(endpoint.id))
-            .and_then(|shared| shared.poll(endpoint.id, side, into));
+            .and_then(|shared| shared.poll(endpoint.id, side, will_wait, into));
         polled.map_err(|error| endpoint.explain(error))?;
         Ok(match &into[before..] {
             [] => Polled::Nothing,
@@ -185,47 +234,39 @@ impl<'m> Queues<'m> {
     }
 
     /// If there is no completion, makes sure that the next one wakes the waiters of `side`.
-    pub fn poll_or_arm_into(
-        &self,
-        side: Side,
-        into: &mut VecView<Completion<'m>>,
-    ) -> Result<(), Error> {
-        self.poll(side, into)?;
-        if !into.is_empty() {
-            return Ok(());
+    #[inline]
+    pub fn poll_or_arm(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        self.take(side, true, into)?;
+        match into.is_empty() {
+            true => self.arm(side, into),
+            false => Ok(()),
         }
-        if self.endpoint.with(|slot| slot.queue_failed)? {
+    }
+
+    /// A CQ that was not armed yet is polled once more.
+    fn arm(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
+        let Endpoint { scope, id, .. } = self.endpoint;
+        let mut table = scope.table();
+        let slot = table.endpoints.get(id)?;
+        if slot.queue_failed {
+            drop(table);
             self.endpoint.report_failure();
             return Err(Error::Broken);
         }
-        if self.arm(side)? {
-            self.poll(side, into)?;
-        }
-        Ok(())
-    }
-
-    pub fn poll_or_arm(&self, side: Side) -> Result<Option<Completion<'m>>, Error> {
-        let mut one = Vec::<Completion<'m>, 1>::new();
-        self.poll_or_arm_into(side, &mut one)?;
-        Ok(one.pop())
-    }
-
-    /// True if the CQ was not armed yet, and so has to be polled once more.
-    fn arm(&self, side: Side) -> Result<bool, Error> {
-        let Endpoint { scope, id, .. } = self.endpoint;
-        let Cqs::Own(cqs) = &self.cqs else {
-            return scope.table().endpoints.shared_for(id)?.arm(id, side);
+        let is_new = match &self.cqs {
+            Cqs::Own(_) if replace(&mut slot.armed[side as usize], true) => false,
+            Cqs::Own(cqs) => cqs[side as usize].arm().map(|()| true)?,
+            Cqs::Shared(_) => table.endpoints.shared_for(id)?.arm(id, side)?,
         };
-        let was_armed = self
-            .endpoint
-            .with(|slot| replace(&mut slot.armed[side as usize], true))?;
-        if !was_armed {
-            cqs[side as usize].arm()?;
+        drop(table);
+        match is_new {
+            true => self.poll(side, into),
+            false => Ok(()),
         }
-        Ok(!was_armed)
     }
 
     /// Tries `attempt` whenever `side` may have a completion, until it has a result or fails.
+    #[inline]
     pub fn next<T>(
         &self,
         side: Side,
@@ -246,46 +287,43 @@ impl<'m> Queues<'m> {
         self.paced(waiters, attempt)
     }
 
-    async fn paced<T>(
+    #[inline]
+    fn paced<T, E>(
         &self,
         waiters: &WaitQueue,
-        mut attempt: impl FnMut() -> Result<Option<T>, Error>,
-    ) -> Result<T, Error> {
-        let task = self.endpoint.scope.task;
-        if self.streak.get() >= STREAK_MAX {
-            self.streak.set(0);
-            task.yield_now().await;
+        mut attempt: impl FnMut() -> Result<Option<T>, E>,
+    ) -> impl Future<Output = Result<T, E>> {
+        Paced {
+            streak: &self.streak,
+            wait: (self.endpoint.scope.task).wait(waiters, move || attempt().transpose()),
         }
-        let counted = || {
-            let streak = self.streak.take();
-            let result = attempt().transpose()?;
-            self.streak.set(streak.saturating_add(1));
-            Some(result)
+    }
+
+    /// What `shape` makes of the next receive. Nothing is taken from the queue until it can be
+    /// returned.
+    #[inline]
+    pub fn receive<T>(
+        &self,
+        shape: impl Fn(Done, Buffer<'m>) -> Result<T, Failed<'m>>,
+    ) -> impl Future<Output = Result<T, Failed<'m>>> {
+        let attempt = move || {
+            let mut one = One::new();
+            self.poll_or_arm(Side::Receive, &mut one)?;
+            let Some(Completion { done, buffer, .. }) = one.first_mut() else {
+                return Ok(self.expect_a_receive().map(|()| None)?);
+            };
+            match (*done, buffer.take()) {
+                (Done::ReceiveFailed(status), buffer) => Err(Failed {
+                    error: self.endpoint.explain_status(status),
+                    buffer,
+                }),
+                (done, buffer) => shape(done, buffer.ok_or(Error::Closed)?).map(Some),
+            }
         };
-        task.wait(waiters, counted).await
-    }
-
-    /// The next receive. Nothing is taken from the queue until it can be returned.
-    pub async fn receive(&self) -> Result<(Done, Buffer<'m>), Failed<'m>> {
-        match self.next(Side::Receive, || self.try_receive()).await? {
-            Completion {
-                done: Done::ReceiveFailed(status),
-                buffer,
-                ..
-            } => Err(Failed {
-                error: self.endpoint.explain_status(status),
-                buffer,
-            }),
-            Completion { done, buffer, .. } => Ok((done, buffer.ok_or(Error::Closed)?)),
-        }
-    }
-
-    fn try_receive(&self) -> Result<Option<Completion<'m>>, Error> {
-        let next = self.poll_or_arm(Side::Receive)?;
-        if next.is_none() {
-            self.expect_a_receive()?;
-        }
-        Ok(next)
+        self.paced(
+            &self.endpoint.waiters.completions[Side::Receive as usize],
+            attempt,
+        )
     }
 
     /// Fails once the endpoint has ended and every posted buffer has come back.

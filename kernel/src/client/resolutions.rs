@@ -31,7 +31,14 @@ impl<'m> Resolutions<'m> {
         }
     }
 
+    #[inline]
     pub(crate) fn step(&self, now: Instant, ipoib: &mut Ipoib<'_>) {
+        if !self.pending.borrow().is_empty() {
+            self.ask(now, ipoib);
+        }
+    }
+
+    fn ask(&self, now: Instant, ipoib: &mut Ipoib<'_>) {
         let mut pending = self.pending.borrow_mut();
         let has_answer = |&address| !matches!(ipoib.resolve(address, now), Resolution::Pending);
         if self.waiters.is_empty() || pending.iter().any(has_answer) {

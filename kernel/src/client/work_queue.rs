@@ -111,7 +111,7 @@ impl<'m> WorkQueue<'_, 'm> {
             if let Side::Send = side {
                 self.0.take_unread(into);
             }
-            self.0.poll_or_arm_into(side, into)?;
+            self.0.poll_or_arm(side, into)?;
             if into.is_empty() {
                 // On a shared CQ, the failure may be in the other side's completions.
                 self.0.endpoint.notice_failure();

@@ -2,10 +2,10 @@
 //! Runs in the DPC.
 
 use ironband_hca::{Duration, Id, Instant};
-use smoltcp::phy::Device;
+use smoltcp::phy::{Device, TxToken};
 
 use super::table::{Entry, Holder, Open};
-use super::{BLOCKED_RETRY, Net, guard, smoltcp_time};
+use super::{BLOCKED_RETRY, Net, smoltcp_time};
 
 /// Packets sent in one step.
 const BUDGET: usize = 64;
@@ -17,6 +17,10 @@ impl Net<'_> {
     #[inline]
     pub(super) fn egress(&mut self, now: Instant, device: &mut impl Device) -> bool {
         self.blocked_until = None;
+        self.deadline() <= now && self.run_due(now, device)
+    }
+
+    fn run_due(&mut self, now: Instant, device: &mut impl Device) -> bool {
         if self.reports.is_due(now) {
             let time = smoltcp_time(now);
             self.interface
@@ -52,24 +56,23 @@ impl Net<'_> {
         device: &mut impl Device,
         budget: &mut usize,
     ) -> Option<Instant> {
-        let (entry, interface) = (self.table.entries.get_mut(id)?, &mut self.interface);
-        let budget_before = *budget;
-        let mut due = guard::due(interface, &entry.socket.set, now);
-        // A turn that sends nothing may still have dropped a datagram whose address has gone.
-        while due.is_some() && *budget > 0 {
-            let Some(token) = device.transmit(smoltcp_time(now)) else {
-                break;
-            };
-            guard::datagrams::send_one(interface, entry, now, &mut Some(token));
+        let entry = self.table.entries.get_mut(id)?;
+        let (socket, budget_before) = (&mut entry.socket.datagrams, *budget);
+        while !socket.unsent.is_empty()
+            && *budget > 0
+            && let Some(token) = device.transmit(smoltcp_time(now))
+            && let Some(packet) = socket.unsent.pop()
+        {
+            token.consume(packet.len(), |frame| frame.copy_from_slice(packet));
             (*budget, entry.progress) = (*budget - 1, now);
-            due = guard::due(interface, &entry.socket.set, now);
         }
-        entry.unsent = due.is_some();
+        entry.unsent = !socket.unsent.is_empty();
+        let due = entry.unsent.then_some(now);
         if entry.holder == Holder::Closing && (!entry.unsent || entry.progress + LINGER <= now) {
             self.table.release(id);
             return None;
         }
-        if *budget < budget_before {
+        if *budget < budget_before && core::mem::take(&mut socket.wants_room) {
             self.table.wake(id);
         }
         due

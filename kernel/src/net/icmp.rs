@@ -2,15 +2,13 @@
 
 use core::net::IpAddr;
 
-use smoltcp::socket::icmp::SendError;
-use smoltcp::wire::{Icmpv4Message, Icmpv4Packet, Icmpv6Message};
+use smoltcp::wire::{Icmpv4Message, Icmpv6Message, IpProtocol};
 
 use super::Error;
+use super::datagram::Outgoing;
 use super::notices::News;
-use super::socket::{Attempt, Handle, Sockets, check_size};
+use super::socket::{Handle, Sockets};
 use super::table::Key;
-
-pub(super) const HEADER_BYTES: usize = 8;
 
 /// The ICMP types of an echo.
 pub(super) struct EchoTypes {
@@ -31,18 +29,48 @@ pub(super) fn echo_types(peer: IpAddr) -> EchoTypes {
     }
 }
 
+/// An echo message has the same layout in both versions. `mark` is its identifier and its sequence
+/// number.
+pub(super) fn echo(
+    kind: u8,
+    (source, destination): (IpAddr, IpAddr),
+    mark: [u16; 2],
+    payload_bytes: usize,
+) -> Outgoing {
+    Outgoing {
+        source,
+        destination,
+        protocol: match destination {
+            IpAddr::V4(_) => IpProtocol::Icmp,
+            IpAddr::V6(_) => IpProtocol::Icmpv6,
+        },
+        header: [u16::from(kind) << 8, 0, mark[0], mark[1]],
+        payload_bytes,
+    }
+}
+
 pub(crate) struct IcmpSocket<'m> {
     handle: Handle<'m>,
     identifier: u16,
+    /// See [`Datagrams::sequence_base`](super::datagram::Datagrams::sequence_base).
+    base: u16,
 }
 
 impl<'m> Sockets<'m> {
     pub(crate) fn icmp(self) -> Result<IcmpSocket<'m>, Error> {
         let identifier = self.net.borrow().table.icmp_identifier;
         let key = Key::Icmp { identifier };
+        let handle = self.open(key, &|_| Ok(()))?;
+        let base = handle
+            .borrow_entry()
+            .ok_or(Error::Closed)?
+            .socket
+            .datagrams
+            .sequence_base;
         Ok(IcmpSocket {
-            handle: self.open(key, &|_| Ok(()))?,
+            handle,
             identifier,
+            base,
         })
     }
 }
@@ -56,25 +84,14 @@ impl IcmpSocket<'_> {
         bytes: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Option<()>, Error> {
-        self.handle.check_datagram(peer, HEADER_BYTES, bytes)?;
-        self.handle.attempt(|entry| {
-            let sequence = entry.socket.sequence_base.wrapping_add(sequence);
-            let socket = entry.socket.icmp();
-            check_size(bytes, socket.payload_send_capacity() - HEADER_BYTES)?;
-            // An echo message has the same layout in both versions. The link adds the checksum.
-            let mut message = match socket.send(HEADER_BYTES + bytes, peer.into()) {
-                Ok(buffer) => Icmpv4Packet::new_unchecked(buffer),
-                Err(SendError::BufferFull) => return Ok(Attempt::Wait),
-                Err(SendError::Unaddressable) => return Err(Error::InvalidAddress),
-            };
-            message.set_msg_type(echo_types(peer).request.into());
-            message.set_msg_code(0);
-            message.set_echo_ident(self.identifier);
-            message.set_echo_seq_no(sequence);
-            fill(&mut message.into_inner()[HEADER_BYTES..]);
-            entry.socket.sequence_end = sequence;
-            Ok(Attempt::Send(()))
-        })
+        let source = self.handle.sockets.net.borrow().source_for(peer)?.into();
+        let mark = [self.identifier, self.base.wrapping_add(sequence)];
+        let request = echo(echo_types(peer).request, (source, peer), mark, bytes);
+        let sent = self.handle.try_send(&request, fill)?;
+        if let Some(mut entry) = sent.and_then(|()| self.handle.borrow_entry()) {
+            entry.socket.datagrams.sequence_end = mark[1];
+        }
+        Ok(sent)
     }
 
     /// Waits until a `try_` call may have another result.
@@ -84,13 +101,9 @@ impl IcmpSocket<'_> {
 
     /// The next bad news, and the sequence number that it is about.
     pub(crate) fn try_notice(&self) -> Result<Option<(News, Option<u16>)>, Error> {
-        self.handle.attempt(|entry| {
-            let base = entry.socket.sequence_base;
-            Ok(entry.socket.notices.pop().map_or(Attempt::Wait, |notice| {
-                let sequence = |mark| u16::from_be_bytes(mark).wrapping_sub(base);
-                Attempt::Done((notice.news, notice.mark.map(sequence)))
-            }))
-        })
+        let sequence = |mark| u16::from_be_bytes(mark).wrapping_sub(self.base);
+        let notice = self.handle.try_notice()?;
+        Ok(notice.map(|notice| (notice.news, notice.mark.map(sequence))))
     }
 
     /// Shows `take` the next echo reply's payload, sender and sequence number. It must not use a
@@ -99,22 +112,8 @@ impl IcmpSocket<'_> {
         &self,
         take: impl FnOnce(&[u8], IpAddr, u16) -> T,
     ) -> Result<Option<T>, Error> {
-        self.handle.attempt(|entry| {
-            let base = entry.socket.sequence_base;
-            let Ok((message, peer)) = entry.socket.icmp().recv() else {
-                entry.unread = 0;
-                return Ok(Attempt::Wait);
-            };
-            entry.unread = entry.unread.saturating_sub(1);
-            // smoltcp queues only whole messages.
-            let sequence = Icmpv4Packet::new_unchecked(message)
-                .echo_seq_no()
-                .wrapping_sub(base);
-            Ok(Attempt::Done(take(
-                &message[HEADER_BYTES..],
-                peer.into(),
-                sequence,
-            )))
+        self.handle.try_receive(|ip, [.., sequence], payload| {
+            Ok(take(payload, ip.source, sequence.wrapping_sub(self.base)))
         })
     }
 }

@@ -4,12 +4,10 @@ use core::net::IpAddr;
 
 use ironband_hca::{Id, Instant};
 use smoltcp::phy::{Device, RxToken, TxToken};
-use smoltcp::wire::{
-    Icmpv4Packet, Icmpv6Message, IpProtocol, IpVersion, Ipv4Packet, Ipv6Packet, UdpPacket,
-};
+use smoltcp::wire::{Icmpv6Message, IpProtocol, IpVersion, Ipv4Packet, Ipv6Packet};
 
-use super::guard::datagrams::{Queued, enqueue};
-use super::icmp::echo_types;
+use super::datagram::{HEADER_BYTES, QUEUE_DEPTH, Words, words};
+use super::icmp::{echo, echo_types};
 use super::services::Service;
 use super::table::{Key, Open};
 use super::{IP_PACKET_BYTES_MAX, Net, guard, notices, smoltcp_time};
@@ -26,7 +24,8 @@ pub(super) struct Header<'p> {
 }
 
 impl<'p> Header<'p> {
-    fn read(packet: &'p [u8]) -> Option<Self> {
+    #[inline]
+    pub(super) fn read(packet: &'p [u8]) -> Option<Self> {
         match IpVersion::of_packet(packet.get(..1)?).ok()? {
             IpVersion::Ipv4 => Ipv4Packet::new_checked(packet).ok().map(|ip| Self {
                 source: ip.src_addr().into(),
@@ -41,6 +40,17 @@ impl<'p> Header<'p> {
                 payload: ip.payload(),
             }),
         }
+    }
+
+    /// The header and the payload of UDP or ICMP.
+    #[inline]
+    pub(super) fn datagram(&self) -> Option<(Words, &'p [u8])> {
+        let header = words(self.payload.first_chunk()?);
+        let len = match self.protocol.into() {
+            IpProtocol::Udp => header[2].into(),
+            _ => self.payload.len(),
+        };
+        Some((header, self.payload.get(HEADER_BYTES..len)?))
     }
 }
 
@@ -128,11 +138,19 @@ impl Net<'_> {
         }
     }
 
+    /// The address that the answer to a packet comes from.
+    pub(super) fn answerer(&self, header: &Header<'_>) -> Option<IpAddr> {
+        match self.owns(header.destination) {
+            true => Some(header.destination),
+            false => Some(self.source_for(header.source).ok()?.into()),
+        }
+    }
+
     pub(super) fn is_broadcast(&self, address: IpAddr) -> bool {
         matches!(address, IpAddr::V4(address) if address.is_broadcast() || self.broadcast == Some(address))
     }
 
-    /// smoltcp answers a ping, and refuses the rest with a reset or an ICMP error.
+    /// smoltcp answers a query, and refuses the rest with a reset or an ICMP error.
     pub(super) fn leave_to_interface(&mut self, arrival: &mut Arrival<'_, impl TxToken>) {
         let (interface, sockets) = (&mut self.interface, &mut self.no_sockets);
         let Arrival { packet, reply, now } = arrival;
@@ -160,29 +178,33 @@ impl Net<'_> {
         header: &Header<'_>,
         arrival: &mut Arrival<'_, impl TxToken>,
     ) -> Option<Flow> {
-        // The first eight bytes have the same layout in both versions.
-        let icmp = Icmpv4Packet::new_checked(header.payload).ok()?;
-        let (kind, is_ipv4) = (u8::from(icmp.msg_type()), header.source.is_ipv4());
-        let echo = echo_types(header.source);
-        if kind == echo.reply {
-            match self.table.find(&Key::Icmp {
-                identifier: icmp.echo_ident(),
-            }) {
-                Some(id) => return self.enqueue(id, header.payload.len(), arrival),
+        let ([first, _, identifier, sequence], payload) = header.datagram()?;
+        let ([kind, code], is_ipv4) = (first.to_be_bytes(), header.source.is_ipv4());
+        let types = echo_types(header.source);
+        if [types.request, types.reply].contains(&kind)
+            && (code != 0 || self.is_broadcast(header.source))
+        {
+            return None;
+        }
+        if kind == types.reply {
+            match self.table.find(&Key::Icmp { identifier }) {
+                Some(id) => return self.enqueue(id, arrival.packet),
                 None => self.counters.drop_icmp_no_socket += 1,
             }
-        } else if kind == echo.request {
+        } else if kind == types.request {
             // As in Linux, IPv6 answers for a group: that is how its hosts are found.
             if is_ipv4 && !self.owns(header.destination) {
                 self.counters.drop_echo_broadcast += 1;
             } else {
                 self.counters.icmp_echo_requests += 1;
-                self.leave_to_interface(arrival);
+                let ends = (self.answerer(header)?, header.source);
+                let reply = echo(types.reply, ends, [identifier, sequence], payload.len());
+                reply.send_now(arrival.reply.take()?, payload);
             }
         } else if !is_ipv4 && Icmpv6Message::from(kind) == Icmpv6Message::MldQuery {
             guard::is_sound_mld_query(header.payload).then_some(())?;
             self.on_query(arrival);
-        } else if let Some(error) = notices::meaning(is_ipv4, kind, icmp.msg_code()) {
+        } else if let Some(error) = notices::meaning(is_ipv4, kind, code) {
             match self.on_icmp_error(header, error) {
                 Some(()) => self.counters.icmp_errors += 1,
                 None => self.counters.drop_icmp_no_socket += 1,
@@ -198,12 +220,12 @@ impl Net<'_> {
         header: &Header<'_>,
         arrival: &mut Arrival<'_, impl TxToken>,
     ) -> Option<Flow> {
-        let udp = UdpPacket::new_checked(header.payload).ok()?;
-        let port = udp.dst_port();
+        let ([peer_port, port, ..], payload) = header.datagram()?;
         if let Some(service) = Service::on_port(port, self.services) {
-            self.serve_udp(service, header, &udp, arrival)?;
+            self.serve_udp(service, header, [peer_port, port], payload, arrival)?;
         } else if let Some(id) = self.table.find(&Key::Udp { port }) {
-            return self.enqueue(id, udp.payload().len(), arrival);
+            return (!self.is_broadcast(header.source))
+                .then(|| self.enqueue(id, arrival.packet))?;
         } else {
             self.counters.drop_udp_no_socket += 1;
             self.refuse(header, arrival);
@@ -211,22 +233,19 @@ impl Net<'_> {
         Some(Flow::Continue)
     }
 
-    /// Gives a datagram of `bytes` to its socket.
-    fn enqueue(
-        &mut self,
-        id: Id<Open>,
-        bytes: usize,
-        arrival: &mut Arrival<'_, impl TxToken>,
-    ) -> Option<Flow> {
-        self.table.wake(id);
-        let entry = self.table.entries.get_mut(id)?;
-        let Arrival { packet, reply, now } = arrival;
-        match enqueue(&mut self.interface, entry, *now, packet, bytes, reply) {
-            Queued::Yes => {}
-            Queued::Filling => return Some(Flow::Yield),
-            Queued::NoRoom => self.counters.drop_socket_queue_full += 1,
-            Queued::Malformed => return None,
-        }
-        Some(Flow::Continue)
+    /// Gives a datagram to its socket.
+    #[inline]
+    fn enqueue(&mut self, id: Id<Open>, packet: &[u8]) -> Option<Flow> {
+        self.table.waiters(id).wake_all();
+        let queue = &mut self.table.entries.get_mut(id)?.socket.datagrams.received;
+        let Some(place) = queue.push(packet.len()) else {
+            self.counters.drop_socket_queue_full += 1;
+            return Some(Flow::Continue);
+        };
+        place.copy_from_slice(packet);
+        Some(match queue.is_filling(QUEUE_DEPTH / 4) {
+            true => Flow::Yield,
+            false => Flow::Continue,
+        })
     }
 }

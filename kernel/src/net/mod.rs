@@ -1,6 +1,6 @@
 //! TCP, UDP and ICMP sockets over IPoIB, and the echo and discard services.
 //!
-//! smoltcp runs the protocols. Each socket sits in a `SocketSet` of its own, and this module finds
+//! smoltcp runs TCP and multicast. Each TCP socket sits in a `SocketSet` of its own, and this module finds
 //! the socket for a packet by a hash and the next to run by a timer heap. The cost of a packet
 //! therefore does not grow with the number of sockets, and a TCP socket is taken from its pool only
 //! when a SYN arrives. All that works round smoltcp is in `guard`.
@@ -8,6 +8,7 @@
 mod admission;
 mod client;
 mod counters;
+mod datagram;
 mod egress;
 mod error;
 #[cfg(any(test, feature = "fuzz"))]
@@ -22,6 +23,7 @@ mod ingress;
 mod lifetime;
 mod nal;
 mod notices;
+mod packets;
 mod segments;
 mod services;
 mod socket;
@@ -112,7 +114,7 @@ pub(crate) struct Net<'m> {
     /// For packets that belong to no socket, which smoltcp answers or refuses by itself.
     no_sockets: SocketSet<'m>,
     memberships: groups::Memberships,
-    reports: guard::datagrams::Reports,
+    reports: guard::reports::Reports,
     error_rate: RateLimit,
     secret: guard::isn::Secret,
     /// Where the guards write segments.
@@ -149,7 +151,7 @@ impl<'m> Net<'m> {
             table: Table::new(arena, limits, random.next_u32() as u16)?,
             no_sockets: SocketSet::new(&mut [][..]),
             memberships: groups::Memberships::new(),
-            reports: guard::datagrams::Reports::default(),
+            reports: guard::reports::Reports::default(),
             error_rate: RateLimit::new(ERROR_INTERVAL, ERROR_BURST),
             secret: guard::isn::Secret::new(&mut random),
             scratch: arena.slice("socket buffers", guard::tcp::SCRATCH_BYTES, |_| 0)?,
@@ -163,25 +165,42 @@ impl<'m> Net<'m> {
     }
 
     /// Handles a batch of packets in each direction. True if there is more to do at once.
+    #[inline]
     pub(crate) fn step(&mut self, now: Instant, link: &mut Ipoib<'m>) -> bool {
         if self.generation != Some(link.generation()) {
             self.generation = Some(link.generation());
             self.set_addresses(link.addresses());
         }
-        let more = self.poll(now, link);
-        while let Some(packet) = link.next_corrupt() {
-            self.on_corrupt(&packet);
-        }
-        link.flush();
-        more
-    }
-
-    fn poll(&mut self, now: Instant, device: &mut impl Device) -> bool {
-        let more_in = self.ingress(now, device);
-        let more_out = self.egress(now, device);
+        let more_in = link.has_input() && self.receive(now, link);
+        let more_out = self.egress(now, link);
+        link.post();
         more_in || more_out
     }
 
+    fn receive(&mut self, now: Instant, link: &mut Ipoib<'m>) -> bool {
+        let more = self.ingress(now, link);
+        while let Some(packet) = link.next_corrupt() {
+            self.on_corrupt(&packet);
+        }
+        more
+    }
+
+    /// Ends a round: sends what the tasks have queued in it.
+    #[inline]
+    pub(crate) fn flush(&mut self, now: Instant, link: &mut Ipoib<'m>) {
+        if self.blocked_until.is_none() {
+            self.egress(now, link);
+        }
+        link.flush();
+    }
+
+    /// A step with no link.
+    #[cfg(any(test, feature = "fuzz"))]
+    fn poll(&mut self, now: Instant, device: &mut impl Device) -> bool {
+        self.ingress(now, device) | self.egress(now, device)
+    }
+
+    #[cold]
     fn set_addresses(&mut self, addresses: Addresses) {
         self.addresses = addresses;
         let ipv4 = addresses
@@ -194,6 +213,8 @@ impl<'m> Net<'m> {
             self.interface.update_ip_addrs(|current| *current = usable);
             self.ipv4 = ipv4.as_ref().map(Ipv4Cidr::address);
             self.broadcast = ipv4.as_ref().and_then(Ipv4Cidr::broadcast);
+            self.table
+                .drop_unsent(|source| self.interface.has_ip_addr(source));
             self.table.schedule_all(); // A connection ends with its address.
             self.table.wake_all(); // So does a send that is waiting for room.
         }

@@ -10,7 +10,8 @@ use smoltcp::wire::{
     Icmpv6Message, IpProtocol, Ipv4Packet, Ipv6FragmentHeader, Ipv6Packet, TcpSeqNumber,
 };
 
-use super::icmp::{HEADER_BYTES, echo_types};
+use super::datagram::{HEADER_BYTES, words};
+use super::icmp::echo_types;
 use super::ingress::Header;
 use super::table::{Holder, Key};
 use super::{Error, Net, Sockets};
@@ -100,11 +101,6 @@ fn read_quoted(is_ipv4: bool, quoted: &[u8]) -> Option<Header<'_>> {
     }
 }
 
-/// The first eight bytes of TCP, UDP or ICMP, as four big-endian words.
-fn words(header: &[u8; 8]) -> [u16; 4] {
-    core::array::from_fn(|word| u16::from_be_bytes([header[2 * word], header[2 * word + 1]]))
-}
-
 impl Net<'_> {
     /// Takes an ICMP error to the socket whose packet it quotes. `None` if there is none.
     pub(super) fn on_icmp_error(&mut self, header: &Header<'_>, error: Error) -> Option<()> {
@@ -183,7 +179,7 @@ impl Net<'_> {
     fn notify(&mut self, key: Key, news: News, mark: Option<[u8; 2]>) -> Option<()> {
         let id = self.table.find(&key)?;
         self.table.wake(id);
-        let notices = &mut self.table.entries.get_mut(id)?.socket.notices;
+        let notices = &mut self.table.entries.get_mut(id)?.socket.datagrams.notices;
         if notices.is_full() {
             notices.pop();
         }

@@ -4,14 +4,14 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ironband_settings::Services;
-use smoltcp::phy::{ChecksumCapabilities, TxToken};
+use smoltcp::phy::TxToken;
 use smoltcp::socket::tcp;
-use smoltcp::wire::{IpProtocol, IpRepr, UDP_HEADER_LEN, UdpPacket};
 
+use super::Net;
 use super::counters::Counters;
+use super::datagram::Outgoing;
 use super::ingress::{Arrival, Header};
 use super::table::Entry;
-use super::{HOP_LIMIT, Net};
 
 /// The groups that every node is in.
 const EVERYONE: [IpAddr; 2] = [
@@ -69,20 +69,20 @@ fn echo(socket: &mut tcp::Socket<'_>) -> u64 {
 }
 
 impl Net<'_> {
-    /// The reply is written straight from the receive buffer to the send buffer: with no socket
-    /// between them there is one copy, and no queue to overflow. `None` for a malformed datagram.
+    /// `None` for a malformed datagram.
     pub(super) fn serve_udp(
         &mut self,
         service: Service,
         header: &Header<'_>,
-        udp: &UdpPacket<&[u8]>,
+        [peer_port, port]: [u16; 2],
+        payload: &[u8],
         arrival: &mut Arrival<'_, impl TxToken>,
     ) -> Option<()> {
         if service == Service::Discard {
             self.counters.udp_discarded += 1;
             return Some(());
         }
-        let (peer, peer_port) = (header.source, udp.src_port());
+        let peer = header.source;
         if peer_port < CLIENT_PORT_MIN || self.is_broadcast(peer) {
             self.counters.drop_udp_echo_loop += 1;
             return Some(());
@@ -91,30 +91,12 @@ impl Net<'_> {
             self.counters.drop_echo_broadcast += 1;
             return Some(());
         }
-        let local = match self.owns(header.destination) {
-            true => header.destination,
-            false => self.source_for(peer).ok()?.into(),
-        };
-
-        let length = UDP_HEADER_LEN + udp.payload().len();
-        let ip = IpRepr::new(
-            local.into(),
-            peer.into(),
-            IpProtocol::Udp,
-            length,
-            HOP_LIMIT,
+        let reply = Outgoing::udp(
+            (self.answerer(header)?, port),
+            (peer, peer_port),
+            payload.len(),
         );
-        arrival.reply.take()?.consume(ip.buffer_len(), |packet| {
-            let (front, datagram) = packet.split_at_mut(ip.header_len());
-            // The link fills in the checksums.
-            ip.emit(front, &ChecksumCapabilities::ignored());
-            let mut reply = UdpPacket::new_unchecked(datagram);
-            reply.set_src_port(udp.dst_port());
-            reply.set_dst_port(peer_port);
-            reply.set_len(udp.len());
-            reply.set_checksum(0);
-            reply.payload_mut().copy_from_slice(udp.payload());
-        });
+        reply.send_now(arrival.reply.take()?, payload);
         self.counters.udp_echoed += 1;
         Some(())
     }

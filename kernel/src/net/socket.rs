@@ -5,11 +5,14 @@ use core::net::IpAddr;
 use core::ops::RangeInclusive;
 
 use ironband_hca::{Id, PoolFull, Task, WaitQueue};
-use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpAddress};
+use smoltcp::wire::IpAddress;
 
+use super::datagram::{Outgoing, Words};
+use super::ingress::Header;
+use super::notices::Notice;
 use super::spares::Socket;
 use super::table::{Entry, Holder, Key, Open, Table};
-use super::{Error, IP_PACKET_BYTES_MAX, Net, guard};
+use super::{Error, Net, guard};
 
 /// RFC 6335's dynamic ports.
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=65535;
@@ -88,25 +91,70 @@ impl<'m> Handle<'m> {
     }
 
     /// `None` if the operation must wait.
+    #[inline]
     pub(super) fn attempt<T>(
         &self,
         operation: impl FnOnce(&mut Entry<'m>) -> Result<Attempt<T>, Error>,
     ) -> Result<Option<T>, Error> {
-        let attempt = operation(&mut *self.borrow_entry().ok_or(Error::Closed)?)?;
-        Ok(match attempt {
+        let table = &mut self.sockets.net.borrow_mut().table;
+        let entry = self.entry(table).ok_or(Error::Closed)?;
+        Ok(match operation(entry)? {
             Attempt::Wait => None,
             Attempt::Done(value) => Some(value),
             Attempt::Send(value) => {
-                self.have_sent();
+                // The end of this round sends it.
+                entry.unsent = true;
+                table.schedule(self.id);
                 Some(value)
             }
         })
     }
 
+    /// Queues a datagram, whose payload `fill` writes in place. It must not use a socket.
+    #[inline]
+    pub(super) fn try_send(
+        &self,
+        datagram: &Outgoing,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<Option<()>, Error> {
+        self.attempt(|entry| {
+            let payload = entry.socket.datagrams.send(datagram)?;
+            Ok(payload.map(fill).map_or(Attempt::Wait, Attempt::Send))
+        })
+    }
+
+    /// Shows `take` the next datagram in place, and consumes it unless that fails. `take` must not
+    /// use a socket.
+    #[inline]
+    pub(super) fn try_receive<T>(
+        &self,
+        take: impl FnOnce(&Header<'_>, Words, &[u8]) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        self.attempt(|entry| {
+            let queue = &mut entry.socket.datagrams.received;
+            let Some(packet) = queue.front() else {
+                return Ok(Attempt::Wait);
+            };
+            let ip = Header::read(packet).expect("it was read before it was queued");
+            let (header, payload) = ip.datagram().expect("it was read before it was queued");
+            let taken = take(&ip, header, payload)?;
+            queue.pop();
+            Ok(Attempt::Done(taken))
+        })
+    }
+
+    /// The next bad news.
+    pub(super) fn try_notice(&self) -> Result<Option<Notice>, Error> {
+        self.attempt(|entry| {
+            let notice = entry.socket.datagrams.notices.pop();
+            Ok(notice.map_or(Attempt::Wait, Attempt::Done))
+        })
+    }
+
     /// Changes the socket, and has the DPC and other tasks act on that.
     pub(super) fn change(&self, change: impl FnOnce(&mut Entry<'m>)) -> Result<(), Error> {
-        change(&mut *self.borrow_entry().ok_or(Error::Closed)?);
-        self.have_sent();
+        self.attempt(|entry| Ok(Attempt::Send(change(entry))))?;
+        self.sockets.task.poll_again();
         self.waiters().wake_all();
         Ok(())
     }
@@ -118,56 +166,22 @@ impl<'m> Handle<'m> {
         .ok()
     }
 
-    /// Has the DPC send what the socket holds.
-    fn have_sent(&self) {
-        let table = &mut self.sockets.net.borrow_mut().table;
-        if let Some(entry) = self.entry(table) {
-            entry.unsent = true;
-            table.schedule(self.id);
-            self.sockets.task.poll_again();
-        }
-    }
-
     fn waiters(&self) -> &'m WaitQueue {
         self.sockets.net.borrow().table.waiters(self.id)
     }
 
     /// Repeats a non-blocking call whenever the socket changes, until it has a result.
-    pub(super) async fn until<T, E>(
+    #[inline]
+    pub(super) fn until<T, E>(
         &self,
         mut call: impl FnMut() -> Result<Option<T>, E>,
-    ) -> Result<T, E> {
-        let task = self.sockets.task;
-        task.wait(self.waiters(), || call().transpose()).await
+    ) -> impl Future<Output = Result<T, E>> {
+        (self.sockets.task).wait(self.waiters(), move || call().transpose())
     }
 
     /// Waits until a non-blocking call may have another result.
     pub(super) async fn changed(&self) {
         self.sockets.task.woken(self.waiters()).await;
-    }
-
-    /// Refuses a datagram that could never be sent. `header_bytes` are those of UDP or ICMP.
-    pub(super) fn check_datagram(
-        &self,
-        peer: IpAddr,
-        header_bytes: usize,
-        bytes: usize,
-    ) -> Result<(), Error> {
-        self.sockets.net.borrow().source_for(peer)?;
-        let ip_header_bytes = if peer.is_ipv4() {
-            IPV4_HEADER_LEN
-        } else {
-            IPV6_HEADER_LEN
-        };
-        check_size(bytes, IP_PACKET_BYTES_MAX - ip_header_bytes - header_bytes)
-    }
-}
-
-pub(super) fn check_size(bytes: usize, max: usize) -> Result<(), Error> {
-    if bytes <= max {
-        Ok(())
-    } else {
-        Err(Error::TooLarge { bytes, max })
     }
 }
 
@@ -184,11 +198,14 @@ impl Drop for Handle<'_> {
 
 impl Net<'_> {
     /// The address that packets to `peer` come from.
+    #[inline]
     pub(super) fn source_for(&self, peer: IpAddr) -> Result<IpAddress, Error> {
-        if peer.is_unspecified() {
-            return Err(Error::InvalidAddress);
-        }
-        let source = guard::source_for(&self.interface, peer).ok_or(Error::NoAddress)?;
+        let source = match peer {
+            _ if peer.is_unspecified() => return Err(Error::InvalidAddress),
+            IpAddr::V4(_) => self.ipv4.map(IpAddress::Ipv4),
+            IpAddr::V6(_) => guard::source_for(&self.interface, peer),
+        };
+        let source = source.ok_or(Error::NoAddress)?;
         match self.addresses.has_route(peer) {
             true => Ok(source),
             false => Err(Error::NoRoute),

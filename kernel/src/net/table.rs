@@ -9,6 +9,7 @@ use ironband_hca::{
 use smoltcp::socket::tcp::State;
 
 use super::guard::tcp::{Sequences, renew};
+use super::ingress::Header;
 use super::lifetime::Liveness;
 use super::services::Service;
 use super::spares::{Socket, Spares};
@@ -16,8 +17,6 @@ use super::{Error, Limits, Timeouts};
 
 /// The console's `ping` is the only user.
 const ICMP_SOCKETS: usize = 1;
-/// Keeps multicast on the link (RFC 1112, section 6.1).
-const MULTICAST_HOPS: u8 = 1;
 
 /// What marks a socket's packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,10 +65,6 @@ pub(super) struct Entry<'m> {
     pub(super) liveness: Liveness,
     /// TCP: why the connection broke, or that its holder has given it up.
     pub(super) failure: Option<Error>,
-    /// UDP and ICMP: how many datagrams are waiting to be read.
-    pub(super) unread: usize,
-    /// UDP and ICMP: the hop limit of what goes to a group.
-    pub(super) multicast_hops: u8,
     /// A task has queued something that the DPC may not have sent yet.
     pub(super) unsent: bool,
 }
@@ -123,11 +118,12 @@ impl<'m> Table<'m> {
                 WaitQueue::default()
             })?,
             tcp: Spares::tcp(arena, limits.tcp_sockets, limits.tcp_buffer_bytes)?,
-            udp: Spares::udp(arena, limits.udp_sockets, bytes)?,
-            icmp: Spares::icmp(arena, ICMP_SOCKETS, bytes, icmp_identifier)?,
+            udp: Spares::datagrams(arena, "UDP sockets", limits.udp_sockets, bytes)?,
+            icmp: Spares::datagrams(arena, "ICMP sockets", ICMP_SOCKETS, bytes)?,
         })
     }
 
+    #[inline]
     pub(super) fn find(&self, key: &Key) -> Option<Id<Open>> {
         self.index.get(key).copied()
     }
@@ -161,8 +157,6 @@ impl<'m> Table<'m> {
             sequences: Sequences::default(),
             liveness: Liveness::new(timeouts, now),
             failure: None,
-            unread: 0,
-            multicast_hops: MULTICAST_HOPS,
             unsent: false,
         };
         let id = self.entries.insert(entry)?;
@@ -183,6 +177,14 @@ impl<'m> Table<'m> {
         self.entries
             .iter()
             .for_each(|(id, _)| self.timers.set(id, Instant::ZERO));
+    }
+
+    /// Drops the datagrams that wait to leave from an address that is no longer ours.
+    pub(super) fn drop_unsent(&mut self, is_ours: impl Fn(IpAddr) -> bool) {
+        let keep = |packet: &[u8]| Header::read(packet).is_some_and(|ip| is_ours(ip.source));
+        for (_, entry) in self.entries.iter_mut() {
+            entry.socket.datagrams.unsent.retain(keep);
+        }
     }
 
     pub(super) fn waiters(&self, id: Id<Open>) -> &'m WaitQueue {
@@ -283,8 +285,8 @@ impl<'m> Table<'m> {
             .get_mut(id)
             .filter(|e| e.holder == Holder::Closing);
         let Some(entry) = dropped else { return false };
-        entry.socket.forget_received(&entry.key);
-        (entry.holder, entry.unread, entry.multicast_hops) = (holder, 0, MULTICAST_HOPS);
+        entry.socket.datagrams.renew();
+        entry.holder = holder;
         true
     }
 
@@ -310,12 +312,11 @@ impl<'m> Table<'m> {
         else {
             return;
         };
-        match key {
-            Key::Tcp { .. } => socket.tcp().abort(),
-            Key::Udp { .. } => socket.udp().close(),
-            Key::Icmp { .. } => {}
+        if let Key::Tcp { .. } = key {
+            socket.tcp().abort();
         }
-        socket.forget_received(&key);
+        socket.datagrams.unsent.retain(|_| false);
+        socket.datagrams.renew();
         self.timers.cancel(id);
         self.count_backlog(holder, -1);
         self.spares(&key).put(socket);

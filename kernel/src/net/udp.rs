@@ -3,13 +3,13 @@
 use core::net::{IpAddr, SocketAddr};
 use core::num::NonZeroU8;
 
-use smoltcp::socket::udp::{SendError, UdpMetadata};
-use smoltcp::wire::{IpAddress, UDP_HEADER_LEN};
+use smoltcp::wire::IpAddress;
 
 use super::Error;
+use super::datagram::Outgoing;
 use super::notices::{News, Notice, Undelivered};
 use super::services::Service;
-use super::socket::{Attempt, Handle, Sockets, check_size};
+use super::socket::{Handle, Sockets};
 use super::table::Key;
 
 /// A bound UDP port, on all of the node's addresses and groups.
@@ -51,9 +51,7 @@ impl<'m> Sockets<'m> {
         if Service::on_port(port, self.net.borrow().services).is_some() {
             return Err(Error::PortInUse(port));
         }
-        let handle = self.open(key, &|socket| {
-            socket.udp().bind(port).or(Err(Error::InvalidAddress))
-        })?;
+        let handle = self.open(key, &|_| Ok(()))?;
         Ok(UdpSocket { handle, port })
     }
 }
@@ -65,13 +63,13 @@ impl UdpSocket<'_> {
     }
 
     /// Sets how many hops a datagram to a multicast group may take. It starts at 1, which keeps
-    /// them on the link. Set it before sending: it also applies to what is still queued.
+    /// them on the link.
     ///
     /// # Errors
     /// [`Error::Closed`].
     pub fn set_multicast_hops(&self, hops: NonZeroU8) -> Result<(), Error> {
         self.handle
-            .change(|entry| entry.multicast_hops = hops.get())
+            .change(|entry| entry.socket.datagrams.multicast_hops = hops.get())
     }
 
     /// Waits for room, and queues one datagram. It is fragmented as needed.
@@ -147,10 +145,7 @@ impl UdpSocket<'_> {
     }
 
     pub(crate) fn try_notice(&self) -> Result<Option<Notice>, Error> {
-        self.handle.attempt(|entry| {
-            let notice = entry.socket.notices.pop();
-            Ok(notice.map_or(Attempt::Wait, Attempt::Done))
-        })
+        self.handle.try_notice()
     }
 
     /// Lets `fill` write a datagram in place. It must not use a socket.
@@ -163,6 +158,7 @@ impl UdpSocket<'_> {
         self.try_send_from(None, peer, bytes, fill)
     }
 
+    #[inline]
     fn try_send_from(
         &self,
         local_address: Option<IpAddress>,
@@ -170,21 +166,13 @@ impl UdpSocket<'_> {
         bytes: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<Option<()>, Error> {
-        self.handle
-            .check_datagram(peer.ip(), UDP_HEADER_LEN, bytes)?;
-        self.handle.attempt(|entry| {
-            let socket = entry.socket.udp();
-            check_size(bytes, socket.payload_send_capacity())?;
-            let ends = UdpMetadata {
-                local_address,
-                ..peer.into()
-            };
-            match socket.send(bytes, ends).map(fill) {
-                Ok(()) => Ok(Attempt::Send(())),
-                Err(SendError::BufferFull) => Ok(Attempt::Wait),
-                Err(SendError::Unaddressable) => Err(Error::InvalidAddress),
-            }
-        })
+        let routed = self.handle.sockets.net.borrow().source_for(peer.ip())?;
+        if peer.port() == 0 {
+            return Err(Error::InvalidAddress);
+        }
+        let from = (local_address.unwrap_or(routed).into(), self.port);
+        let datagram = Outgoing::udp(from, (peer.ip(), peer.port()), bytes);
+        self.handle.try_send(&datagram, fill)
     }
 
     /// Shows `take` the next datagram in place, and consumes it unless that fails. `take` must not
@@ -201,18 +189,9 @@ impl UdpSocket<'_> {
         &self,
         take: impl FnOnce(&[u8], SocketAddr, SocketAddr) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
-        self.handle.attempt(|entry| {
-            let socket = entry.socket.udp();
-            let Ok((data, metadata)) = socket.peek() else {
-                entry.unread = 0;
-                return Ok(Attempt::Wait);
-            };
-            let peer = SocketAddr::new(metadata.endpoint.addr.into(), metadata.endpoint.port);
-            let local = metadata.local_address.ok_or(Error::NoAddress)?;
-            let taken = take(data, SocketAddr::new(local.into(), self.port), peer)?;
-            socket.recv().or(Err(Error::Closed))?;
-            entry.unread = entry.unread.saturating_sub(1);
-            Ok(Attempt::Done(taken))
+        self.handle.try_receive(|ip, [port, ..], data| {
+            let local = SocketAddr::new(ip.destination, self.port);
+            take(data, local, SocketAddr::new(ip.source, port))
         })
     }
 }

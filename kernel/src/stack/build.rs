@@ -3,7 +3,7 @@
 use core::cell::Cell;
 
 use heapless::Vec;
-use ironband_hca::{Arena, Platform, Schedule};
+use ironband_hca::{Arena, Instant, Platform, Schedule};
 use ironband_ipoib::{ClientId, Config, Ipv4Source};
 use ironband_settings::{CARDS_MAX, INTERFACES_MAX, Ip, Mode, PciAddress, Settings};
 use smoltcp::wire::{Ipv4Cidr, Ipv6Cidr};
@@ -57,6 +57,7 @@ impl<'m> Stack<'m> {
             cards,
             links: Vec::new(),
             interfaces: Vec::new(),
+            control_due: Cell::new(Instant::ZERO),
             status_version: Cell::new(0),
             undelivered_bytes: Cell::new(0),
             shutdown: Default::default(),

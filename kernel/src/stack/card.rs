@@ -9,6 +9,7 @@ use ironband_hca::{Arena, Driver, OutOfMemory, Platform, Schedule};
 use ironband_ipoib::Config;
 use ironband_settings::{PciAddress, Settings};
 
+use super::managed::Managed;
 use super::managers::Managers;
 use crate::Limits;
 use crate::client::{Table, Waiters};
@@ -19,7 +20,7 @@ pub(crate) struct Card<'m> {
     pub platform: &'m dyn Platform,
     pub driver: Driver<'m>,
     pub verbs: &'m dyn Verbs<'m>,
-    pub management: RefCell<Management<'m>>,
+    pub management: Managed<'m>,
     pub managers: Managers<'m>,
     pub clients: RefCell<Table<'m>>,
     pub waiters: &'m Waiters<'m>,
@@ -53,7 +54,7 @@ impl<'m> Card<'m> {
             platform,
             driver,
             verbs,
-            management: management.into(),
+            management: Managed::new(management, schedule),
             managers,
             clients: Table::new(arena, verbs, waiters, limits)?.into(),
             waiters,

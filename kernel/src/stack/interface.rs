@@ -5,8 +5,8 @@ use core::cell::{Cell, RefCell};
 
 use heapless::Vec;
 use ironband_hca::ib::Port;
-use ironband_hca::{Arena, Instant, OutOfMemory};
-use ironband_ipoib::Status;
+use ironband_hca::{Arena, OutOfMemory};
+use ironband_ipoib::{Ipoib, Status};
 use ironband_settings::{CARDS_MAX, InterfaceName};
 
 use super::link::Link;
@@ -61,8 +61,8 @@ impl<'m> Interface<'m> {
         self.links[self.active.get()]
     }
 
-    /// Follows its cards' steps. True if there is more to do at once.
-    pub(super) fn step(&self, now: Instant) -> bool {
+    /// Follows its cards' steps. True if it has moved to another port.
+    pub(super) fn follow_links(&self) -> bool {
         let last_link = self.active.get();
         let moved_to = self.choose_port();
         if self.active.get() != last_link {
@@ -71,8 +71,16 @@ impl<'m> Interface<'m> {
         if let Some(port) = moved_to {
             client::move_to(self, port);
         }
-        let ipoib = &mut *self.active().ipoib.borrow_mut();
-        self.net.borrow_mut().step(now, ipoib) || moved_to.is_some()
+        moved_to.is_some()
+    }
+
+    /// Runs `work` on its sockets and its active link.
+    #[inline]
+    pub(super) fn with_link<T>(&self, work: impl FnOnce(&mut Net<'m>, &mut Ipoib<'m>) -> T) -> T {
+        work(
+            &mut self.net.borrow_mut(),
+            &mut self.active().ipoib.borrow_mut(),
+        )
     }
 
     /// Keeps a port for as long as it is active and in the partition. Returns the port that the

@@ -2,8 +2,8 @@
 
 use core::cell::{Cell, RefCell};
 
-use ironband_hca::Arena;
 use ironband_hca::ib::Port;
+use ironband_hca::{Arena, Instant};
 use ironband_ipoib::{Config, Ipoib};
 
 use super::card::Card;
@@ -39,6 +39,15 @@ impl<'m> Link<'m> {
     /// Its port, if another interface has the card's other one.
     pub fn only_port(&self) -> Option<Port> {
         self.set_port.filter(|_| self.card.is_shared)
+    }
+
+    /// When it next has more to do than to move packets.
+    #[inline]
+    pub(super) fn control_deadline(&self, ipoib: &Ipoib<'_>) -> Instant {
+        match ipoib.generation() == self.generation_seen.get() {
+            true => ipoib.control_deadline(),
+            false => Instant::ZERO,
+        }
     }
 
     /// Whether its state or its addresses may have changed since the last call.

@@ -7,6 +7,7 @@ mod build;
 mod card;
 mod interface;
 mod link;
+mod managed;
 mod managers;
 mod parts;
 mod shutdown;
@@ -16,8 +17,9 @@ use core::ptr;
 
 use embassy_futures::join::join_array;
 use heapless::Vec;
+use ironband_cm::Management;
 use ironband_hca::verbs::{Event, Owner, PORTS_MAX, Tag};
-use ironband_hca::{Instant, Task};
+use ironband_hca::{Instant, Task, WaitQueue};
 use ironband_settings::{CARDS_MAX, INTERFACES_MAX};
 
 pub(crate) use buffers::{ClientPool, set_len_in_slices};
@@ -47,7 +49,9 @@ pub(crate) struct Stack<'m> {
     pub buffers: [&'m ClientPool<'m>; BUFFER_POOLS],
     /// Those of them that the DPC zeroes.
     zeroed_ahead: Vec<&'m ClientPool<'m>, BUFFER_POOLS>,
-    /// Changes with each [`Self::take_status_change`] that is true.
+    /// When the layers next have more to do than to move packets and completions.
+    control_due: Cell<Instant>,
+    /// Changes with the state of a card, a link or the addresses.
     pub status_version: Cell<u32>,
     /// TCP data that applications had written, and that shutdown could not deliver.
     pub undelivered_bytes: Cell<u64>,
@@ -65,24 +69,44 @@ impl<'m> Stack<'m> {
         join_array::<_, CARDS_MAX>(core::array::from_fn(run)).await;
     }
 
-    /// Steps each layer once, from the bottom up, and wakes the tasks that have news. True if there
-    /// is more to do at once.
-    pub fn dpc(&self, now: Instant) -> bool {
-        let mut again = false;
+    /// The drivers' task has run, and may have changed anything that the layers look at.
+    pub fn after_drivers(&self) {
+        self.cards.iter().for_each(|card| card.management.disturb());
+    }
+
+    /// Steps the layers that have work, from the bottom up, and wakes the tasks that have news, those
+    /// of `status_waiters` among them. True if there is more to do at once.
+    #[inline]
+    pub fn dpc(&self, now: Instant, status_waiters: &WaitQueue) -> bool {
+        let (mut again, mut is_control_due) = (false, self.control_due.get() <= now);
         for card in &self.cards {
-            again |= self.step_card(card, now);
+            again |= self.take_events(card, now);
+            is_control_due |= card.management.is_disturbed();
         }
-        for interface in &self.interfaces {
-            again |= interface.step(now);
+        if is_control_due {
+            again |= self.step_control(now, status_waiters);
         }
         for link in &self.links {
-            link.resolutions.step(now, &mut link.ipoib.borrow_mut());
+            let ipoib = &mut *link.ipoib.borrow_mut();
+            again |= !is_control_due && ipoib.poll(now);
+            link.resolutions.step(now, ipoib);
+        }
+        for interface in &self.interfaces {
+            again |= interface.with_link(|net, link| net.step(now, link));
         }
         for pool in &self.zeroed_ahead {
             again |= pool.zero_a_slice();
         }
         self.wake_shutdown();
         again
+    }
+
+    /// After the tasks: sends what they have queued, and has the cards interrupt for more.
+    #[inline]
+    pub fn flush(&self, now: Instant) {
+        for interface in &self.interfaces {
+            interface.with_link(|net, link| net.flush(now, link));
+        }
     }
 
     /// Waits until the free buffers that are zeroed ahead of their use have been.
@@ -92,55 +116,79 @@ impl<'m> Stack<'m> {
         }
     }
 
-    fn step_card(&self, card: &Card<'m>, now: Instant) -> bool {
-        let links = || self.links.iter().filter(|link| ptr::eq(link.card, card));
-        let management = &mut *card.management.borrow_mut();
-        let mut again = card.verbs.service(now);
-        let (mut events, mut is_managed) = (0, card.is_managed.take());
-        while let Some(event) = card.verbs.next_event() {
-            match event {
+    fn links_of(&self, card: &Card<'m>) -> impl Iterator<Item = &Link<'m>> {
+        let links = self.links.iter().copied();
+        links.filter(move |link| ptr::eq(link.card, card))
+    }
+
+    /// True if some may be left.
+    #[inline]
+    fn take_events(&self, card: &Card<'m>, now: Instant) -> bool {
+        let more = card.verbs.service(now);
+        for _ in 0..EVENT_BUDGET {
+            match card.verbs.next_event() {
+                None => return more,
                 // The usual event of a packet concerns no other layer.
-                Event::Completions(Tag {
+                Some(Event::Completions(Tag {
                     owner: Owner::Ipoib(instance),
-                    ..
-                }) => {
+                    token,
+                })) => {
                     let link = self.links[usize::from(instance)];
-                    link.ipoib.borrow_mut().on_event(&event, now);
+                    link.ipoib.borrow_mut().on_completions(token);
                 }
-                Event::Completions(tag) if tag.owner == Owner::Client => {
-                    card.clients.borrow_mut().on_event(&event);
+                Some(Event::Completions(tag)) if tag.owner == Owner::Client => {
+                    card.clients.borrow_mut().on_completions(tag);
                 }
-                _ => {
-                    management.on_event(&event, now);
-                    card.managers.on_event(&event);
-                    links().for_each(|link| link.ipoib.borrow_mut().on_event(&event, now));
-                    card.clients.borrow_mut().on_event(&event);
-                    is_managed = true;
-                }
-            }
-            events += 1;
-            if events == EVENT_BUDGET {
-                again = true;
-                break;
+                Some(ref event) => self.on_event(card, event, now),
             }
         }
+        true
+    }
+
+    #[cold]
+    fn on_event(&self, card: &Card<'m>, event: &Event, now: Instant) {
+        card.management.borrow_mut().on_event(event, now);
+        card.managers.on_event(event);
+        (self.links_of(card)).for_each(|link| link.ipoib.borrow_mut().on_event(event, now));
+        card.clients.borrow_mut().on_event(event);
+        card.is_managed.set(true);
+    }
+
+    /// All but the data path. True if there is more to do at once.
+    #[cold]
+    fn step_control(&self, now: Instant, status_waiters: &WaitQueue) -> bool {
+        let mut again = false;
+        for card in &self.cards {
+            again |= (card.management).step(|management| self.step_card(card, management, now));
+        }
+        for interface in &self.interfaces {
+            again |= interface.follow_links();
+        }
+        if self.take_status_change() {
+            status_waiters.wake_all();
+        }
+        again
+    }
+
+    fn step_card(&self, card: &Card<'m>, management: &mut Management<'m>, now: Instant) -> bool {
         let is_ours = |port, address| {
-            let mut on_port = links().filter(|link| link.set_port.is_none_or(|set| set == port));
+            let links = self.links_of(card);
+            let mut on_port = links.filter(|link| link.set_port.is_none_or(|set| set == port));
             on_port.any(|link| link.ipoib.borrow().addresses().owns(address))
         };
         let mut has_worked = management.step_with(now, &is_ours);
         has_worked |= card.managers.step(now, management);
-        for link in links() {
+        for link in self.links_of(card) {
             has_worked |= link.ipoib.borrow_mut().step(now, management);
         }
-        if is_managed || has_worked {
+        if card.is_managed.take() || has_worked {
             card.clients.borrow().take_notices(management);
         }
-        again || has_worked
+        has_worked
     }
 
     /// Whether the state of a card, a link or the addresses has changed since the last call.
-    pub fn take_status_change(&self) -> bool {
+    fn take_status_change(&self) -> bool {
         let cards = self.cards.iter().map(|card| card.take_status_change());
         let links = self.links.iter().map(|link| link.take_status_change());
         let changes = cards.chain(links).map(u32::from).sum();
@@ -148,20 +196,26 @@ impl<'m> Stack<'m> {
         changes > 0
     }
 
-    /// When the DPC next has work; [`Instant::NEVER`] if only an event can bring any.
-    pub fn deadline(&self) -> Instant {
-        let cards = self.cards.iter().map(|card| {
-            Instant::earliest(
-                card.management.borrow().deadline(),
-                card.managers.deadline(),
-            )
-        });
-        let links = self.links.iter().map(|link| link.ipoib.borrow().deadline());
-        let sockets = self
-            .interfaces
-            .iter()
-            .map(|each| Some(each.net.borrow().deadline()));
-        (cards.chain(links).chain(sockets)).fold(Instant::NEVER, Instant::or_earlier)
+    /// Ends a round, and says when the DPC next has work; [`Instant::NEVER`] if only an event can
+    /// bring any.
+    #[inline]
+    pub fn end_round(&self) -> Instant {
+        let (mut control, mut data) = (Instant::NEVER, Instant::NEVER);
+        for card in &self.cards {
+            control = control.min(card.management.deadline(|| card.managers.deadline()));
+        }
+        for link in &self.links {
+            let ipoib = link.ipoib.borrow();
+            control = control.min(link.control_deadline(&ipoib));
+            if ipoib.is_busy() {
+                data = Instant::ZERO;
+            }
+        }
+        for interface in &self.interfaces {
+            data = data.min(interface.net.borrow().deadline());
+        }
+        self.control_due.set(control);
+        control.min(data)
     }
 
     /// Whether the settings ask for one card and one interface, which then need no names.

@@ -100,6 +100,8 @@ fn pin<F>(make: impl FnOnce() -> F) -> Pinned<F> {
     Pinned::new(arena, "futures", make).unwrap_or_else(|error| cannot_start(error))
 }
 
+#[cold]
+#[inline(never)]
 fn read_input() -> Option<u8> {
     INPUT.take();
     let byte = console::read()?;

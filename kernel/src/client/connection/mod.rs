@@ -243,64 +243,69 @@ impl<'m> Connection<'m> {
     /// # Errors
     /// Once the connection has ended and its messages have been received, each call returns one
     /// posted buffer with the error, and then the error alone.
-    pub async fn receive(&self) -> Result<Message<'m>, Failed<'m>> {
-        let (done, buffer) = self.queues.receive().await?;
-        let (immediate, written) = match done {
-            Done::Written { immediate, len } => (Some(immediate), Some(len)),
-            Done::Received { immediate } => (immediate, None),
-            _ => (None, None),
-        };
-        Ok(Message {
-            buffer,
-            immediate,
-            written,
+    pub fn receive(&self) -> impl Future<Output = Result<Message<'m>, Failed<'m>>> {
+        self.queues.receive(|done, buffer| {
+            let (immediate, written) = match done {
+                Done::Written { immediate, len } => (Some(immediate), Some(len)),
+                Done::Received { immediate } => (immediate, None),
+                _ => (None, None),
+            };
+            Ok(Message {
+                buffer,
+                immediate,
+                written,
+            })
         })
     }
 
     /// Sends one message, and gives the buffer back once the peer's card has it.
-    pub async fn send(&self, buffer: Buffer<'m>) -> Result<Buffer<'m>, Failed<'m>> {
-        self.turns.run(&self.queues, Operation::Send, buffer).await
+    pub fn send(&self, buffer: Buffer<'m>) -> impl Future<Output = Result<Buffer<'m>, Failed<'m>>> {
+        self.turns.next(&self.queues).run(Operation::Send, buffer)
     }
 
     /// Like [`Self::send`], with four bytes that arrive beside the message.
-    pub async fn send_immediate(
+    pub fn send_immediate(
         &self,
         buffer: Buffer<'m>,
         immediate: u32,
-    ) -> Result<Buffer<'m>, Failed<'m>> {
+    ) -> impl Future<Output = Result<Buffer<'m>, Failed<'m>>> {
         self.turns
-            .run(&self.queues, Operation::SendImmediate(immediate), buffer)
-            .await
+            .next(&self.queues)
+            .run(Operation::SendImmediate(immediate), buffer)
     }
 
     /// Writes the buffer to the peer's memory.
-    pub async fn write(&self, buffer: Buffer<'m>, to: Remote) -> Result<Buffer<'m>, Failed<'m>> {
+    pub fn write(
+        &self,
+        buffer: Buffer<'m>,
+        to: Remote,
+    ) -> impl Future<Output = Result<Buffer<'m>, Failed<'m>>> {
         self.turns
-            .run(&self.queues, Operation::Write(to), buffer)
-            .await
+            .next(&self.queues)
+            .run(Operation::Write(to), buffer)
     }
 
     /// Like [`Self::write`], and then uses one of the peer's receives to tell it.
-    pub async fn write_immediate(
+    pub fn write_immediate(
         &self,
         buffer: Buffer<'m>,
         to: Remote,
         immediate: u32,
-    ) -> Result<Buffer<'m>, Failed<'m>> {
+    ) -> impl Future<Output = Result<Buffer<'m>, Failed<'m>>> {
         self.turns
-            .run(
-                &self.queues,
-                Operation::WriteImmediate(to, immediate),
-                buffer,
-            )
-            .await
+            .next(&self.queues)
+            .run(Operation::WriteImmediate(to, immediate), buffer)
     }
 
     /// Fills the buffer, at its present length, from the peer's memory.
-    pub async fn read(&self, buffer: Buffer<'m>, from: Remote) -> Result<Buffer<'m>, Failed<'m>> {
+    pub fn read(
+        &self,
+        buffer: Buffer<'m>,
+        from: Remote,
+    ) -> impl Future<Output = Result<Buffer<'m>, Failed<'m>>> {
         self.turns
-            .run(&self.queues, Operation::Read(from), buffer)
-            .await
+            .next(&self.queues)
+            .run(Operation::Read(from), buffer)
     }
 
     /// Adds to an aligned 64-bit word of the peer's, and returns its old value.
@@ -321,13 +326,13 @@ impl<'m> Connection<'m> {
 
     async fn atomic(&self, operation: Operation) -> Result<u64, Error> {
         let buffer = self.queues.endpoint.scope.buffer(ATOMIC_LEN)?;
-        let old = self.turns.run(&self.queues, operation, buffer).await?;
+        let old = self.turns.next(&self.queues).run(operation, buffer).await?;
         Ok(u64::from_le_bytes(*old.first_chunk().ok_or(Error::Broken)?))
     }
 
     /// The queues themselves, once any request of a dropped future is over.
     pub async fn work_queue(&mut self) -> Result<WorkQueue<'_, 'm>, Error> {
-        self.turns.take(&self.queues).await?;
+        self.turns.next(&self.queues).take().await?;
         self.queues.endpoint.check_open()?;
         Ok(WorkQueue(&self.queues))
     }

@@ -72,12 +72,24 @@ impl<'m> Table<'m> {
             Event::PortChanged { changes, .. } if changes.pkeys => {
                 self.endpoints.check_partitions()
             }
-            Event::Completions(tag)
-            | Event::QueueFailed(tag)
+            Event::Completions(tag) => self.on_completions(tag),
+            Event::QueueFailed(tag)
             | Event::Qp(tag, _)
             | Event::MrReady(tag, _)
             | Event::MrRevoked(tag)
             | Event::Closed(tag) => self.on_object_event(tag, event),
+            _ => {}
+        }
+    }
+
+    /// An armed CQ has entries.
+    #[inline]
+    pub(crate) fn on_completions(&mut self, tag: Tag) {
+        let endpoints = &mut self.endpoints;
+        match Kind::of(tag) {
+            Some(Kind::SendCq) => endpoints.on_completions(id_of(tag), Side::Send),
+            Some(Kind::ReceiveCq) => endpoints.on_completions(id_of(tag), Side::Receive),
+            Some(Kind::SharedCq) => _ = endpoints.shared.on_completions(id_of(tag)),
             _ => {}
         }
     }
@@ -87,18 +99,12 @@ impl<'m> Table<'m> {
         let Some(kind) = Kind::of(tag) else {
             return;
         };
-        match (kind, event) {
-            (Kind::SendCq, Event::Completions(_)) => {
-                endpoints.on_completions(id_of(tag), Side::Send)
-            }
-            (Kind::ReceiveCq, Event::Completions(_)) => {
-                endpoints.on_completions(id_of(tag), Side::Receive)
-            }
-            (Kind::Qp | Kind::SendCq | Kind::ReceiveCq, _) => {
+        match kind {
+            Kind::Qp | Kind::SendCq | Kind::ReceiveCq => {
                 endpoints.on_event(clients, id_of(tag), event)
             }
-            (Kind::SharedCq, _) => endpoints.on_shared_event(clients, id_of(tag), event),
-            (Kind::Region, _) => self.regions.on_event(clients, id_of(tag), event),
+            Kind::SharedCq => endpoints.on_shared_event(clients, id_of(tag), event),
+            Kind::Region => self.regions.on_event(clients, id_of(tag), event),
         }
     }
 

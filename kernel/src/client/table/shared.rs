@@ -180,7 +180,6 @@ impl<'m> SharedCqs<'m> {
 
     pub fn on_event(&mut self, clients: &mut Clients<'m>, id: Id<SharedCq>, event: &Event) {
         match event {
-            Event::Completions(_) => _ = self.on_completions(id),
             Event::QueueFailed(_) => self.refuse(id, Error::Broken),
             Event::Closed(_) => self.on_released(clients, id),
             _ => {}
@@ -244,17 +243,23 @@ impl<'m> SharedCqs<'m> {
         member.map_or(0, |member| member.inboxes[side as usize].len())
     }
 
-    /// Appends an endpoint's completions, as far as `into` has room.
+    /// Appends an endpoint's completions, as far as `into` has room. A caller that `will_wait`
+    /// leaves an armed CQ to the DPC, which its next entry brings.
     pub fn poll<E>(
         &mut self,
         endpoint: Id<E>,
         side: Side,
+        will_wait: bool,
         into: &mut VecView<Completion<'m>>,
     ) -> Result<(), Error> {
-        self.sort(self.queue_of(endpoint).ok_or(Error::Closed)?)?;
+        let id = self.queue_of(endpoint).ok_or(Error::Closed)?;
+        if !(will_wait && self.queues.get(id).is_some_and(|queue| queue.is_armed)) {
+            self.sort(id)?;
+        }
         let member = self.members[endpoint.index()].as_mut();
         let inbox = &mut member.ok_or(Error::Closed)?.inboxes[side as usize];
-        while !into.is_full()
+        while inbox.len() != 0
+            && !into.is_full()
             && let Some(completion) = self.sorted.pop(inbox)
         {
             let _ = into.push(completion);
@@ -283,7 +288,7 @@ impl<'m> SharedCqs<'m> {
     }
 
     /// The armed CQ has entries. It fails only if the card is lost, which has its own event.
-    fn on_completions(&mut self, id: Id<SharedCq>) -> Result<(), Error> {
+    pub fn on_completions(&mut self, id: Id<SharedCq>) -> Result<(), Error> {
         self.queues.get_mut(id).ok_or(Error::Closed)?.is_armed = false;
         self.waiters.send_room.of(id).wake_all();
         self.sort(id)?;
@@ -299,11 +304,14 @@ impl<'m> SharedCqs<'m> {
             let mut batch = Vec::<Completion<'m>, BATCH>::new();
             let queue = self.queues.get(id).ok_or(Error::Closed)?;
             queue.completions.poll(&mut batch)?;
-            let is_last = !batch.is_full();
-            for completion in batch {
-                self.deliver(completion);
+            for completion in &mut batch {
+                let buffer = completion.buffer.take();
+                self.deliver(Completion {
+                    buffer,
+                    ..*completion
+                });
             }
-            if is_last {
+            if !batch.is_full() {
                 return Ok(());
             }
         }

@@ -269,10 +269,6 @@ impl World<'_> {
     fn on_packet(&mut self, bytes: &[u8]) {
         let packet = Packet::parse(bytes);
         let (source, destination) = (packet.source, packet.destination);
-        // The link drops these, which were queued when the last IPv6 address went.
-        if source == core::net::Ipv6Addr::LOCALHOST && self.held[1..] == [false; 2] {
-            return;
-        }
         // A report for a group may be sent before there is an address (RFC 3590).
         let is_report = source.is_unspecified() && destination.is_multicast();
         assert!(

@@ -127,6 +127,7 @@ impl<'m> Node<'m> {
 
     /// Rounds run only when one was asked for, so a missed wake-up shows as a stall.
     pub(super) fn next_round(&self) -> Option<Instant> {
+        self.schedule.wake_at(self.net.borrow().deadline());
         match self.wire.incoming.is_empty() {
             true => self.schedule.next_round(),
             false => Some(Instant::ZERO),
@@ -140,7 +141,6 @@ impl<'m> Node<'m> {
         if net.poll(now, &mut self.wire) {
             self.schedule.poll_again();
         }
-        self.schedule.wake_at(net.deadline());
         core::mem::take(&mut self.wire.outgoing)
     }
 

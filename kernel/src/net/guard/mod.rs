@@ -4,13 +4,13 @@
 //! - [`tcp`] stands between a connection and the wire, in both directions.
 //! - [`recovery`] says when a connection sends again what seems lost.
 //! - [`isn`] chooses initial sequence numbers.
-//! - [`datagrams`] has what UDP, ICMP and multicast need.
+//! - [`reports`] times those of multicast.
 //! - This file has the device through which smoltcp sees one packet at a time, and the addresses
 //!   that it cannot be trusted with.
 
-pub(super) mod datagrams;
 pub(super) mod isn;
 mod recovery;
+pub(super) mod reports;
 pub(super) mod tcp;
 
 use core::net::IpAddr;

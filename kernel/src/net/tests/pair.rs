@@ -109,6 +109,10 @@ impl Pair {
             {
                 return output;
             }
+            // As a node does, once its tasks have run.
+            for side in (0..2).filter(|&side| !self.wires.borrow()[side].played) {
+                self.schedule.wake_at(self.nets[side].borrow().deadline());
+            }
             now = now.max(
                 self.schedule
                     .next_round()
@@ -129,7 +133,6 @@ impl Pair {
         if more || !sent.is_empty() {
             self.schedule.poll_again();
         }
-        self.schedule.wake_at(net.deadline());
         wires[side].log.extend(sent.iter().cloned());
         wires[1 - side].incoming.extend(sent);
     }
