@@ -142,7 +142,8 @@ impl<'m> Region<'m> {
 
     #[inline]
     fn at(self, offset: usize, len: usize, align: usize) -> NonNull<u8> {
-        assert!(len <= self.len && offset <= self.len - len && offset.is_multiple_of(align));
+        let fits = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        assert!(fits && offset.is_multiple_of(align));
         // SAFETY: the assertion keeps the offset within the region.
         unsafe { self.cpu.add(offset) }
     }
@@ -159,16 +160,23 @@ unsafe fn copy_short(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
         to.copy_from_nonoverlapping(from, piece);
         (to.add(len - piece)).copy_from_nonoverlapping(from.add(len - piece), piece);
     };
-    match len {
-        16..=32 => ends(16),
-        33..=64 => ends(32),
-        8..16 => ends(8),
-        4..8 => ends(4),
-        2..4 => ends(2),
-        1 => ends(1),
-        0 => {}
+    if len > 32 {
         // SAFETY: the caller vouches for it.
-        _ => unsafe { to.copy_from_nonoverlapping(from, len) },
+        if len > 64 {
+            unsafe { to.copy_from_nonoverlapping(from, len) }
+        } else {
+            ends(32)
+        }
+    } else if len >= 16 {
+        ends(16);
+    } else if len >= 8 {
+        ends(8);
+    } else if len >= 4 {
+        ends(4);
+    } else if len >= 2 {
+        ends(2);
+    } else if len == 1 {
+        ends(1);
     }
 }
 

@@ -3,7 +3,6 @@
 use super::wqe::{Lkey, SEGMENT, data, put_pointer};
 use crate::dma::{Record, Region, Ring, RingSize, write_barrier};
 use crate::family::{self, SharedRing, WQE_BYTES_MIN};
-use crate::{Buffer, RawBuffer};
 
 /// The card takes the low 16 bits of a count of posts.
 const COUNT_MASK: u32 = 0xffff;
@@ -71,17 +70,14 @@ impl<'m> LinkedRing<'m> {
 
 impl<const FIRST_END: usize> family::ReceiveRing for ListRing<'_, FIRST_END> {
     #[inline(always)]
-    fn write(&self, index: u32, buffer: &Buffer<'_>) -> bool {
+    fn write(&self, index: u32, pointers: impl Iterator<Item = (u64, u32)>) -> bool {
         let (wqe, mut offset) = (self.ring.entry(index), FIRST_END - SEGMENT);
-        for (address, _, room) in buffer.segments() {
-            // The card takes a count of 0 to mean 2 GiB.
-            if room != 0 {
-                if offset + SEGMENT > wqe.len() {
-                    return false;
-                }
-                put_pointer(wqe, offset, room, self.keys.local, address);
-                offset += SEGMENT;
+        for (address, len) in pointers {
+            if offset + SEGMENT > wqe.len() {
+                return false;
             }
+            put_pointer(wqe, offset, len, self.keys.local, address);
+            offset += SEGMENT;
         }
         // A full list has no end mark, which would fall in the next WQE.
         if offset + SEGMENT <= wqe.len() {

@@ -47,7 +47,7 @@ impl Lkey {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_pointer(wqe: Region<'_>, offset: usize, len: u32, lkey: Lkey, address: u64) {
     wqe.put64(offset + data::COUNT, lkey.with_count(len));
     wqe.put64(offset + data::ADDRESS, address);
@@ -103,6 +103,12 @@ pub fn suits_blueflame<A>(work: &Work<'_, '_, A>, kind: QpKind) -> bool {
         && (work.destination.is_none() || kind != QpKind::Ipoib)
         && (matches!(work.data, Data::Inline([_, ..]))
             || matches!(work.operation, Operation::Read(_)))
+}
+
+/// `len`, rounded up to whole segments.
+#[inline]
+pub fn whole_segments(len: usize) -> usize {
+    (len + SEGMENT - 1) & !(SEGMENT - 1)
 }
 
 #[inline]

@@ -184,7 +184,7 @@ fn complete<'m, F: Family<'m>>(
         }
     };
     Some(Completion {
-        qp: qp.queues.id,
+        qp: qp.queues.id(),
         token: qp.queues.token,
         id: request,
         done,

@@ -4,21 +4,23 @@
 //! `data_path`. The queues are in seats, and their gates keep out a handle that is stale.
 
 use core::cell::Cell;
+use core::mem::MaybeUninit;
 
 use heapless::vec::VecView;
 
 use crate::family::{Glance, Objects};
 use crate::memory::Seat;
 use crate::queue::{CompletionQueue, Gate, ReceiveQueue, SendQueue};
-use crate::types::{Completion, Done, Polled, Qp, Send};
-use crate::{BufferQueue, Id, RawBuffer};
+use crate::types::{Completion, Done, Qp, Send};
+use crate::{BufferQueue, Id};
 
 /// No number that a card can write.
 const NO_NUMBER: u64 = u64::MAX;
 
 /// The part of a QP that the data path needs.
 pub struct QpQueues<'m, F: Objects<'m>> {
-    pub id: Id<Qp>,
+    /// As bits, which one move copies.
+    id: u64,
     pub token: u64,
     pub sends: SendQueue<'m, F::SendRing>,
     pub receives: ReceiveQueue<'m, F::ReceiveRing>,
@@ -38,7 +40,7 @@ impl<'m, F: Objects<'m>> QpQueues<'m, F> {
         receives: ReceiveQueue<'m, F::ReceiveRing>,
     ) -> Self {
         Self {
-            id,
+            id: id.to_bits(),
             token,
             sends,
             receives,
@@ -46,6 +48,11 @@ impl<'m, F: Objects<'m>> QpQueues<'m, F> {
             receive_gate: Gate::default(),
             number: Cell::new(NO_NUMBER),
         }
+    }
+
+    #[inline]
+    pub fn id(&self) -> Id<Qp> {
+        Id::from_bits(self.id)
     }
 
     /// For good.
@@ -59,6 +66,39 @@ impl<'m, F: Objects<'m>> QpQueues<'m, F> {
     #[inline]
     fn is_called(&self, number: u32) -> bool {
         self.number.get() == number.to_be().into()
+    }
+
+    /// The usual completion is the success of a plain send or receive, in one buffer. False, with
+    /// `place` untouched, for any other.
+    #[inline(always)]
+    fn complete(&self, glance: Glance<'_>, place: &mut MaybeUninit<Completion<'m>>) -> bool {
+        let mut put = |id, done, buffer| {
+            place.write(Completion {
+                qp: self.id(),
+                token: self.token,
+                id,
+                done,
+                buffer,
+            });
+        };
+        match glance {
+            Glance::Sent { qp, wqe } if self.is_called(qp) => {
+                let sent = self.sends.retire_usual(wqe);
+                sent.map(|sent| put(sent.id, Done::Sent, sent.buffer))
+                    .is_some()
+            }
+            Glance::Received { qp, len, carried } if self.is_called(qp) => {
+                let Some(mut buffer) = self.receives.retire_usual(len) else {
+                    return false;
+                };
+                if let Some(message) = carried {
+                    message.read_short(&mut buffer);
+                }
+                put(0, Done::Received { immediate: None }, Some(buffer));
+                true
+            }
+            _ => false,
+        }
     }
 }
 
@@ -85,38 +125,6 @@ impl<'m, F: Objects<'m>> CqQueue<'m, F> {
     pub fn expect(&self, qp: &'m Seat<QpQueues<'m, F>>, number: u32) {
         qp.number.set(number.to_be().into());
         self.last.set(Some(qp));
-    }
-
-    /// The usual completion is the success of a plain send or receive of `qp`, in one buffer.
-    #[inline(always)]
-    fn take_usual(&self, qp: &QpQueues<'m, F>, glance: Glance<'_>) -> Option<Completion<'m>> {
-        let completion = |id, done, buffer| Completion {
-            qp: qp.id,
-            token: qp.token,
-            id,
-            done,
-            buffer,
-        };
-        match glance {
-            Glance::Sent { qp: number, wqe } if qp.is_called(number) => {
-                let sent = qp.sends.retire_usual(wqe)?;
-                Some(completion(sent.id, Done::Sent, sent.buffer))
-            }
-            Glance::Received {
-                qp: number,
-                len,
-                carried,
-            } if qp.is_called(number) => {
-                let mut buffer = qp.receives.retire_usual(len)?;
-                buffer.uncover(len as usize);
-                if let Some(message) = carried {
-                    message.read_short(&mut buffer);
-                }
-                let done = Done::Received { immediate: None };
-                Some(completion(0, done, Some(buffer)))
-            }
-            _ => None,
-        }
     }
 }
 
@@ -179,27 +187,14 @@ impl<'m> ReceiveShortcut<'m> for NoShortcut {
 /// How far a short cut has got with a poll.
 #[derive(Clone, Copy)]
 pub enum Progress {
-    /// The CQ is empty.
-    Nothing,
-    /// It has appended all that there are, or that fit.
+    /// It has appended some, and no more are there or fit.
     All,
+    /// None is there, or none fits.
+    Nothing,
     /// It has appended some, and the next is not for it.
     Some,
     /// The first is not for it.
     None,
-}
-
-impl Progress {
-    /// What it has found, and whether that is the end of the poll.
-    #[inline]
-    pub fn found(self) -> (Polled, bool) {
-        match self {
-            Self::Nothing => (Polled::Nothing, true),
-            Self::All => (Polled::Successes, true),
-            Self::Some => (Polled::Successes, false),
-            Self::None => (Polled::Nothing, false),
-        }
-    }
 }
 
 pub trait CompletionShortcut<'m> {
@@ -213,38 +208,41 @@ impl<'m, F: Objects<'m>> CompletionShortcut<'m> for Seat<CqQueue<'m, F>> {
         if !self.gate.admits(generation) {
             return Progress::None;
         }
-        let mut glance = self.queue.glance();
-        if let Glance::Empty = glance {
-            return Progress::Nothing;
-        }
-        let (Some(qp), before) = (self.last.get(), into.len()) else {
-            return Progress::None;
+        let Some(qp) = self.last.get() else {
+            return match self.queue.glance() {
+                Glance::Empty => Progress::Nothing,
+                _ => Progress::None,
+            };
         };
-        let mut len = before;
-        let (mut places, mut progress) = (into.spare_capacity_mut().iter_mut(), Progress::Some);
-        while let Some(place) = places.next()
-            && let Some(completion) = self.take_usual(qp, glance)
-        {
-            place.write(completion);
+        let mut len = into.len();
+        let is_done = loop {
+            if len >= into.capacity() {
+                break true;
+            }
+            // SAFETY: it is within the vector's capacity, and past what that holds.
+            let place = unsafe { &mut *into.as_mut_ptr().add(len).cast() };
+            match self.queue.glance() {
+                Glance::Empty => break true,
+                glance if qp.complete(glance, place) => self.queue.advance(),
+                _ => break false,
+            }
             len += 1;
-            self.queue.advance();
-            if places.len() == 0 {
-                progress = Progress::All;
-                break;
-            }
-            glance = self.queue.glance();
-            if let Glance::Empty = glance {
-                progress = Progress::All;
-                break;
-            }
+        };
+        if len == into.len() {
+            return if is_done {
+                Progress::Nothing
+            } else {
+                Progress::None
+            };
         }
-        if len == before {
-            return Progress::None;
-        }
-        // SAFETY: the loop has written each place that it counted.
+        // SAFETY: `complete` has written each place that the loop counted.
         unsafe { into.set_len(len) };
         self.queue.release();
-        progress
+        if is_done {
+            Progress::All
+        } else {
+            Progress::Some
+        }
     }
 
     fn arm(&self, generation: u32) -> bool {

@@ -81,8 +81,9 @@ pub trait SendRing {
 }
 
 pub trait ReceiveRing {
-    /// Lists all of `buffer`'s room in the WQE at `index`. False if it has too many segments.
-    fn write(&self, index: u32, buffer: &Buffer<'_>) -> bool;
+    /// Lists `pointers`, each an address and a length that is not 0, in the WQE at `index`. False if
+    /// they are too many.
+    fn write(&self, index: u32, pointers: impl Iterator<Item = (u64, u32)>) -> bool;
     /// Tells the card how many receives have been posted in all.
     fn publish(&self, posted: u32);
 }

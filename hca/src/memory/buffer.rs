@@ -389,8 +389,24 @@ impl<'m> BufferQueue<'m> {
 
     #[inline]
     pub fn pop(&mut self) -> Option<Buffer<'m>> {
-        let (first, last) = self.ends?;
-        self.ends = first.link.get().map(|next| (next, last));
+        self.pop_if(|_| true)
+    }
+
+    /// The first, if it is `wanted`.
+    #[inline]
+    pub(crate) fn pop_if(
+        &mut self,
+        wanted: impl FnOnce(&mut Buffer<'m>) -> bool,
+    ) -> Option<Buffer<'m>> {
+        let (front, _) = self.ends.as_mut()?;
+        let first = *front;
+        if !wanted(&mut ManuallyDrop::new(Buffer(first))) {
+            return None;
+        }
+        match first.link.get() {
+            Some(next) => *front = next,
+            None => self.ends = None,
+        }
         self.len -= 1;
         Some(Buffer(first))
     }

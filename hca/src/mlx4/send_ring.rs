@@ -110,16 +110,23 @@ impl family::SendRing for SendRing<'_> {
             Some(to) => wqe::datagram(wqe, work, to, self.lkey),
             None => wqe::reliable(wqe, work, self.lkey),
         };
-        if self.needs_stamps.get() || body.len > CHUNK {
+        if body.len > CHUNK {
             self.needs_stamps.set(true);
+        }
+        if self.needs_stamps.get() {
             stamp(self.ring.entry(index.wrapping_add(self.spare)));
         }
+        self.head.set(index.wrapping_add(1));
         let is_pushed = suits_blueflame(work, self.kind) && self.doorbells.fits_blueflame(body.len);
         self.hand_over(index, wqe, work, &body, is_pushed);
-        self.head.set(index.wrapping_add(1));
+        let lines = if body.len <= CHUNK {
+            1
+        } else {
+            body.len.div_ceil(CHUNK)
+        };
         Ok(Written {
             name: index as u16,
-            to_push: is_pushed.then(|| wqe.part(0, body.len.next_multiple_of(CHUNK))),
+            to_push: is_pushed.then(|| wqe.part(0, lines * CHUNK)),
         })
     }
 

@@ -3,7 +3,7 @@
 use heapless::Vec;
 
 use super::layout::entry::wqe::{CHUNK, SEGMENT, control, data, datagram};
-use crate::common::wqe::{Lkey, flag, opcode, put_operation};
+use crate::common::wqe::{Lkey, flag, opcode, put_operation, whole_segments};
 use crate::dma::{Region, write_barrier};
 use crate::family::{Data, Destination, Work};
 use crate::hcr::headers::{HEADERS_MAX, ICRC_LEN};
@@ -88,7 +88,7 @@ fn put_pointers(wqe: Region<'_>, first: usize, data: Data<'_, '_>, lkey: Lkey) -
 }
 
 /// Gives its end. A segment's count may be what replaces a stamp, so it comes after the rest.
-#[inline]
+#[inline(always)]
 fn put_pointer(wqe: Region<'_>, offset: usize, len: u32, lkey: Lkey, address: u64) -> usize {
     let count_key = lkey.with_count(len);
     wqe.put64(offset + data::ADDRESS, address);
@@ -108,15 +108,16 @@ pub fn put_inline(wqe: Region<'_>, mut offset: usize, mut bytes: &[u8]) -> usize
     }
     match bytes {
         [] => offset,
-        last => put_part(wqe, offset, last).next_multiple_of(SEGMENT),
+        last => whole_segments(put_part(wqe, offset, last)),
     }
 }
 
 /// Gives its end. Its count comes last, as a pointer's does.
 #[inline(always)]
 fn put_part(wqe: Region<'_>, offset: usize, bytes: &[u8]) -> usize {
-    wqe.write_inline(offset + data::INLINE_HEADER, bytes);
+    let (chunk, at) = (wqe.part(offset - offset % CHUNK, CHUNK), offset % CHUNK);
+    chunk.write_inline(at + data::INLINE_HEADER, bytes);
     write_barrier();
-    wqe.put32(offset + data::COUNT, data::INLINE | bytes.len() as u32);
+    chunk.put32(at + data::COUNT, data::INLINE | bytes.len() as u32);
     offset + data::INLINE_HEADER + bytes.len()
 }

@@ -9,7 +9,9 @@ use zerocopy::IntoBytes;
 
 use super::doorbell::{Doorbells, SendRegister};
 use super::layout::entry::Address;
-use crate::common::wqe::{Lkey, QPN_MASK, SEGMENT, data, flag, opcode, put_operation, put_pointer};
+use crate::common::wqe::{
+    Lkey, QPN_MASK, SEGMENT, data, flag, opcode, put_operation, put_pointer, whole_segments,
+};
 use crate::dma::{Record, Region, Ring, RingSize, write_barrier};
 use crate::family::{self, Data, Destination, Work, Written};
 use crate::types::{Error, QpKind, SendFlags};
@@ -132,7 +134,7 @@ impl<'m> SendRing<'m> {
                     }
                     _ => memory.write_inline(at, bytes),
                 }
-                offset + len.next_multiple_of(SEGMENT)
+                offset + whole_segments(len)
             }
             Data::Pointer(address, len) => put_one(offset, (address, len)),
             Data::Gather(_) => data.pointers().fold(offset, put_one),

@@ -6,7 +6,6 @@ use super::records::Record;
 use crate::common::receive_ring::{LinkedRing, ListKeys};
 use crate::dma::{Region, Ring, RingSize};
 use crate::family::{self, SharedRing, WQE_BYTES_MIN};
-use crate::{Buffer, RawBuffer};
 
 /// In the link of a shared queue's WQE.
 const HAS_NEXT: u32 = 1;
@@ -51,9 +50,10 @@ impl<'m> ReceiveRing<'m> {
 
 impl family::ReceiveRing for ReceiveRing<'_> {
     #[inline(always)]
-    fn write(&self, index: u32, buffer: &Buffer<'_>) -> bool {
-        let used = || buffer.segments().filter(|&(_, _, room)| room != 0).count();
-        (!buffer.is_chained() || used() <= self.segments.into()) && self.lists.write(index, buffer)
+    fn write(&self, index: u32, pointers: impl Iterator<Item = (u64, u32)>) -> bool {
+        let mut count = 0;
+        self.lists.write(index, pointers.inspect(|_| count += 1))
+            && count <= u32::from(self.segments)
     }
 
     #[inline]

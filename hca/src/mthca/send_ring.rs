@@ -10,7 +10,9 @@ use super::layout::link;
 use super::records::Record;
 use super::sizes::{QpRings, wqe_name};
 use crate::Platform;
-use crate::common::wqe::{Lkey, SEGMENT, data, flag, opcode, put_operation, put_pointer};
+use crate::common::wqe::{
+    Lkey, SEGMENT, data, flag, opcode, put_operation, put_pointer, whole_segments,
+};
 use crate::dma::{Region, Ring, write_barrier};
 use crate::family::{self, Data, Destination, RingMemory, WQE_BYTES_MIN, Work, Written};
 use crate::hcr::headers::{HEADERS_MAX, HeaderBuilder, ICRC_LEN};
@@ -189,7 +191,7 @@ fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: Lkey) -> u
         Data::Inline(bytes) => {
             wqe.put32(offset + data::COUNT, data::INLINE | bytes.len() as u32);
             wqe.write_inline(offset + data::INLINE_HEADER, bytes);
-            (offset + data::INLINE_HEADER + bytes.len()).next_multiple_of(SEGMENT)
+            whole_segments(offset + data::INLINE_HEADER + bytes.len())
         }
         Data::Pointer(address, len) => put_one(offset, (address, len)),
         Data::Gather(_) => data.pointers().fold(offset, put_one),

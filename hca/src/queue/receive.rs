@@ -1,6 +1,7 @@
 //! A QP's own receive queue, and what a buffer shows once its receive has completed.
 
 use core::cell::Cell;
+use core::iter::once;
 
 use super::request::TOO_MANY_SEGMENTS;
 use crate::dma::Region;
@@ -67,7 +68,7 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
             while self.room() != 0
                 && let Some(buffer) = buffers.pop()
             {
-                if !ring.write(self.posted.get(), &buffer) {
+                if !ring.write(self.posted.get(), rooms(&buffer)) {
                     buffers.push_front(buffer);
                     break;
                 }
@@ -83,7 +84,7 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
 
     /// The short cut for buffers of one piece that all fit, in a queue that is running. False if
     /// they are left to [`Self::post`].
-    #[inline]
+    #[inline(always)]
     pub fn post_usual(&self, buffers: &mut BufferQueue<'m>) -> bool {
         let Some(ring) = (self.ring.as_ref()).filter(|_| buffers.len() <= self.unused() as usize)
         else {
@@ -91,7 +92,8 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
         };
         let mut posted = self.posted.get();
         for buffer in buffers.iter() {
-            if buffer.is_chained() || buffer.room() == 0 || !ring.write(posted, &buffer) {
+            let (address, room) = (buffer.bus_address(), buffer.room() as u32);
+            if buffer.is_chained() || room == 0 || !ring.write(posted, once((address, room))) {
                 return false;
             }
             posted = posted.wrapping_add(1);
@@ -108,14 +110,14 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
         self.with_held(BufferQueue::pop)
     }
 
-    /// The same, if it is of one piece with room for `len` bytes.
+    /// The same, if it is of one piece with room for `len` bytes, which are then its window.
     #[inline]
     pub fn retire_usual(&self, len: u32) -> Option<Buffer<'m>> {
         self.with_held(|held| {
-            let next = held.iter().next()?;
-            let fits = !next.is_chained() && len as usize <= next.room();
-            drop(next);
-            if fits { held.pop() } else { None }
+            held.pop_if(|buffer| {
+                let fits = !buffer.is_chained() && len as usize <= buffer.room();
+                fits.then(|| buffer.uncover(len as usize)).is_some()
+            })
         })
     }
 
@@ -129,6 +131,12 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
         // SAFETY: the cell is private, and no `change` in this file reaches the queue again.
         change(unsafe { &mut *self.held.as_ptr() })
     }
+}
+
+/// The address and room of each segment that has any. The card takes a count of 0 to mean 2 GiB.
+#[inline]
+pub fn rooms(buffer: &Buffer<'_>) -> impl Iterator<Item = (u64, u32)> {
+    (buffer.segments()).filter_map(|(address, _, room)| (room != 0).then_some((address, room)))
 }
 
 /// Why a batch stopped with `rest` unposted, if it did, in a queue that is left with `room`.

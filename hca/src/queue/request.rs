@@ -68,7 +68,10 @@ impl RequestRules {
 
     #[inline]
     fn data<'a, 'm>(&self, request: &'a Send<'_, 'm>) -> Result<Data<'a, 'm>, Error> {
-        match (self.one_piece(request), &request.payload) {
+        match (
+            self.one_piece(&request.payload, may_copy(request)),
+            &request.payload,
+        ) {
             (Some(data), _) => Ok(data),
             (None, Payload::Buffer(buffer)) => {
                 let data = Data::Gather(buffer);
@@ -84,13 +87,17 @@ impl RequestRules {
         }
     }
 
-    /// The request's data, if that is one buffer or bytes that fit.
+    /// The data of `payload`, if that is one buffer or bytes that fit.
     #[inline(always)]
-    pub fn one_piece<'a, 'm>(&self, request: &'a Send<'_, 'm>) -> Option<Data<'a, 'm>> {
+    pub fn one_piece<'a, 'm>(
+        &self,
+        payload: &'a Payload<'_, 'm>,
+        may_copy: bool,
+    ) -> Option<Data<'a, 'm>> {
         let fits = |bytes: &[u8]| bytes.len() <= self.inline_len.into();
-        match &request.payload {
+        match payload {
             Payload::Buffer(buffer) if !buffer.is_chained() => {
-                Some(if buffer.is_empty() || may_copy(request) && fits(buffer) {
+                Some(if buffer.is_empty() || may_copy && fits(buffer) {
                     Data::Inline(buffer)
                 } else {
                     Data::Pointer(buffer.bus_address(), buffer.len() as u32)

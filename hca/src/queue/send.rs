@@ -6,16 +6,20 @@ use core::mem;
 use super::pages::Slot;
 use super::request::RequestRules;
 use crate::Buffer;
-use crate::family::{Data, Destination, SHORT_INLINE_MAX, SendRing, Work, Written};
+use crate::family::{Data, Destination, SHORT_INLINE_MAX, SendRing, Work};
 use crate::memory::Cursor;
 use crate::types::{Error, Operation, Payload, PostError, Send, SendFlags};
 
-/// Beside a WQE's name in a slot's state. Without it, the sender is not to hear of success.
-const REPORTED: u32 = 1 << 16;
-/// Likewise.
-const SILENT: u32 = 2 << 16;
+/// The state of a slot whose sender is to hear of success is its WQE's name, in the byte order of a
+/// completion. This is added for any other sender.
+const SILENT: u32 = 1 << 16;
 /// The state of a slot that holds no request, and so no buffer.
-const FREE: u32 = 0;
+const FREE: u32 = 2 << 16;
+
+#[inline]
+fn reported(wqe: u16) -> u32 {
+    wqe.to_be().into()
+}
 
 /// A request that has left the queue.
 pub struct Retired<'m> {
@@ -111,8 +115,18 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
     /// [`Self::post`].
     #[inline]
     pub fn post_usual(&self, request: &mut Send<'_, 'm>) -> bool {
-        let written = self.write_usual(request, true);
-        (written.map(|written| self.ring.ring_doorbell(written.to_push))).is_some()
+        // This much needs few registers, so the rest is kept out of its way.
+        if let Payload::Buffer(_) = request.payload
+            && request.flags == SendFlags::SIGNAL
+        {
+            return self.write_usual(request, SendFlags::SIGNAL, true);
+        }
+        self.post_less_usual(request)
+    }
+
+    #[inline(never)]
+    fn post_less_usual(&self, request: &mut Send<'_, 'm>) -> bool {
+        self.write_any_usual(request, true)
     }
 
     /// The same for several. Gives how many it leaves, and rings only if that is none.
@@ -122,7 +136,7 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
             return 0;
         }
         while let [request, ..] = requests {
-            if self.write_usual(request, false).is_none() {
+            if !self.write_any_usual(request, false) {
                 return requests.len();
             }
             requests = &mut requests[1..];
@@ -131,16 +145,26 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
         0
     }
 
-    /// The usual request is a plain send of one piece, in a WQE of the least size. Each arm gets a
-    /// copy of the ring's writer with all else known, which leaves little but the stores.
     #[inline(always)]
-    fn write_usual(&self, request: &mut Send<'_, 'm>, alone: bool) -> Option<Written<'_>> {
-        let flags = request.flags;
-        if !matches!(request.operation, Operation::Send)
-            || !(SendFlags::SIGNAL | SendFlags::INLINE).contains(flags)
-            || self.head.get().state.get() != FREE
-        {
-            return None;
+    fn write_any_usual(&self, request: &mut Send<'_, 'm>, alone: bool) -> bool {
+        match request.flags {
+            SendFlags::SIGNAL => self.write_usual(request, SendFlags::SIGNAL, alone),
+            flags if (SendFlags::SIGNAL | SendFlags::INLINE).contains(flags) => {
+                self.write_usual(request, flags, alone)
+            }
+            _ => false,
+        }
+    }
+
+    /// The usual request is a plain send of one piece, in a WQE of the least size. If it is `alone`,
+    /// this also rings for it.
+    ///
+    /// Each arm gets a copy of the ring's writer in which all but the data is known, and so little is
+    /// left but the stores.
+    #[inline(always)]
+    fn write_usual(&self, request: &mut Send<'_, 'm>, flags: SendFlags, alone: bool) -> bool {
+        if !matches!(request.operation, Operation::Send) || self.head.get().state.get() != FREE {
+            return false;
         }
         let signalled = self.is_signalled(flags);
         let work = |data| Work {
@@ -151,22 +175,32 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
             signalled,
             alone,
         };
-        let written = match self.rules.one_piece(request)? {
-            data @ Data::Pointer(..) => self.ring.write(&work(data)),
-            Data::Inline(bytes) if (1..=SHORT_INLINE_MAX).contains(&bytes.len()) => {
+        let written = match self
+            .rules
+            .one_piece(&request.payload, flags.contains(SendFlags::INLINE))
+        {
+            Some(data @ Data::Pointer(..)) => self.ring.write(&work(data)),
+            Some(Data::Inline(bytes)) if (1..=SHORT_INLINE_MAX).contains(&bytes.len()) => {
                 self.ring.write(&work(Data::Inline(bytes)))
             }
-            _ => return None,
+            _ => return false,
         };
-        let written = written.ok()?;
+        let Ok(written) = written else {
+            return false;
+        };
         self.record(written.name, flags, signalled, request);
-        Some(written)
+        if alone {
+            self.ring.ring_doorbell(written.to_push);
+        }
+        true
     }
 
     /// Retires the request that a completion names and the unsignalled ones before it. `None` if it
     /// is not outstanding.
     pub fn retire(&self, wqe: u16) -> Option<Retired<'m>> {
-        let earlier = self.outstanding().position(|state| state as u16 == wqe)?;
+        let earlier = self
+            .outstanding()
+            .position(|state| state & !SILENT == reported(wqe))?;
         for _ in 0..earlier {
             self.take_oldest();
         }
@@ -176,7 +210,7 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
     /// The short cut for when that request is the oldest, and its sender is to hear of it.
     #[inline]
     pub fn retire_usual(&self, wqe: u16) -> Option<Retired<'m>> {
-        (self.tail.get().state.get() == REPORTED | u32::from(wqe)).then(|| self.take_oldest())
+        (self.tail.get().state.get() == reported(wqe)).then(|| self.take_oldest())
     }
 
     /// How many more requests it has slots for.
@@ -189,14 +223,14 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
 
     /// Whether a sender has yet to hear of a request that it signalled.
     pub fn owes_reports(&self) -> bool {
-        self.outstanding().any(|state| state & REPORTED != 0)
+        self.outstanding().any(|state| state < SILENT)
     }
 
     /// The states of the requests that have not been retired, from the oldest on.
     #[inline]
     fn outstanding(&self) -> impl Iterator<Item = u32> {
         let states = self.tail.lap().map(|slot| slot.state.get());
-        states.take_while(|&state| matches!(state & !0xffff, REPORTED | SILENT))
+        states.take_while(|&state| state < FREE)
     }
 
     #[inline]
@@ -222,10 +256,10 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
         self.head.advance();
         slot.id.set(request.id);
         if flags.contains(SendFlags::SIGNAL) {
-            slot.state.set(REPORTED | u32::from(wqe));
+            slot.state.set(reported(wqe));
             self.unsignalled.set(0);
         } else {
-            slot.state.set(SILENT | u32::from(wqe));
+            slot.state.set(SILENT | reported(wqe));
             (self.unsignalled).update(|count| if signalled { 0 } else { count + 1 });
         }
         if let Payload::Buffer(_) = request.payload
@@ -241,7 +275,7 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
         let slot = self.tail.get();
         self.tail.advance();
         Retired {
-            is_reported: slot.state.replace(FREE) & REPORTED != 0,
+            is_reported: slot.state.replace(FREE) < SILENT,
             id: slot.id.get(),
             buffer: slot.buffer.take(),
         }

@@ -4,7 +4,7 @@
 //! its head and links each finished WQE to its tail, which is never posted.
 
 use super::pages::Slot;
-use super::receive::batch_outcome;
+use super::receive::{batch_outcome, rooms};
 use crate::family::SharedRing;
 use crate::types::Error;
 use crate::{Buffer, BufferQueue};
@@ -51,7 +51,7 @@ impl<'m, R: SharedRing> SharedQueue<'m, R> {
         while self.room != 0
             && let Some(buffer) = buffers.pop()
         {
-            if !self.ring.write(self.head, &buffer) {
+            if !self.ring.write(self.head, rooms(&buffer)) {
                 buffers.push_front(buffer);
                 break;
             }

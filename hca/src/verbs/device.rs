@@ -224,7 +224,7 @@ where
         spec: &QpSpec,
     ) -> Result<(Handle<Qp>, SendQueue<'m>, ReceiveQueue<'m>), Error> {
         let shortcut = create::qp(self, spec)?;
-        let (qp, generation) = (shortcut.id, shortcut.id.generation());
+        let (qp, generation) = (shortcut.id(), shortcut.id().generation());
         let (device, id) = (self.this().into(), ReceiveQueueId::Own(qp));
         Ok((
             Handle::new(qp),

@@ -9,7 +9,7 @@ use core::fmt;
 use heapless::vec::VecView;
 
 use crate::device::data_path::{self, ReceiveQueueId};
-use crate::device::shortcuts::{CompletionShortcut, ReceiveShortcut, SendShortcut};
+use crate::device::shortcuts::{CompletionShortcut, Progress, ReceiveShortcut, SendShortcut};
 use crate::families::{AnyDevice, with_device};
 use crate::types::{Completion, Cq, Error, Polled, PostError, Qp, Send};
 use crate::{BufferQueue, Id};
@@ -26,15 +26,18 @@ impl<'m> SendQueue<'m> {
     /// Allowed once the QP is ready to send; in an error state they complete as flushed.
     #[inline]
     pub fn post(&self, requests: &mut [Send<'_, 'm>]) -> Result<(), PostError> {
-        let left = match requests {
-            [] => return self.post_rest(requests, 0),
-            [request] => usize::from(!self.shortcut.post_one(self.qp.generation(), request)),
-            _ => self.shortcut.post_batch(self.qp.generation(), requests),
+        let first = if let [request] = requests {
+            if self.shortcut.post_one(self.qp.generation(), request) {
+                return Ok(());
+            }
+            0
+        } else {
+            match self.shortcut.post_batch(self.qp.generation(), requests) {
+                0 if !requests.is_empty() => return Ok(()),
+                left => requests.len() - left,
+            }
         };
-        match left {
-            0 => Ok(()),
-            _ => self.post_rest(requests, requests.len() - left),
-        }
+        self.post_rest(requests, first)
     }
 
     /// How many more requests it has room for.
@@ -115,9 +118,10 @@ impl<'m> CompletionQueue<'m> {
     /// Appends completions until `into` is full or there are no more.
     #[inline]
     pub fn poll(&self, into: &mut VecView<Completion<'m>>) -> Result<Polled, Error> {
-        match self.shortcut.poll(self.cq.generation(), into).found() {
-            (polled, true) => Ok(polled),
-            (polled, false) => self.poll_rest(into, polled),
+        match self.shortcut.poll(self.cq.generation(), into) {
+            Progress::All => Ok(Polled::Successes),
+            Progress::Nothing => Ok(Polled::Nothing),
+            unfinished => self.poll_rest(into, unfinished),
         }
     }
 
@@ -132,8 +136,12 @@ impl<'m> CompletionQueue<'m> {
     fn poll_rest(
         &self,
         into: &mut VecView<Completion<'m>>,
-        polled: Polled,
+        progress: Progress,
     ) -> Result<Polled, Error> {
+        let polled = match progress {
+            Progress::All | Progress::Some => Polled::Successes,
+            Progress::Nothing | Progress::None => Polled::Nothing,
+        };
         with_device!(self.device, |device| {
             data_path::poll_cq(&mut device.tables(), self.cq, into, polled)
         })

@@ -185,7 +185,7 @@ impl<'m> Queues<'m> {
 
     /// Appends completions, as far as `into` has room, and tells the connection manager what they
     /// show: that the peer is there, or that the QP has stopped.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         self.take(side, false, into)
     }

@@ -207,8 +207,10 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
         queues.receives.is_open.set(!reset_ahead);
         if !self.closing {
             let is_reliable = self.setup.spec.kind == QpKind::Reliable;
-            queues.send_gate.set(queues.id, takes_sends && is_reliable);
-            (queues.receive_gate).set(queues.id, queues.receives.is_running());
+            queues
+                .send_gate
+                .set(queues.id(), takes_sends && is_reliable);
+            (queues.receive_gate).set(queues.id(), queues.receives.is_running());
         }
     }
 }

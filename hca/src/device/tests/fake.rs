@@ -342,7 +342,7 @@ impl SendRing for Sends<'_> {
 pub struct Receives;
 
 impl ReceiveRing for Receives {
-    fn write(&self, _: u32, _: &Buffer<'_>) -> bool {
+    fn write(&self, _: u32, _: impl Iterator<Item = (u64, u32)>) -> bool {
         true
     }
 
