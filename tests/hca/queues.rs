@@ -113,7 +113,7 @@ fn stale_queues_do_not_reach_the_qp_that_took_their_place() {
         let mut requests = [Send {
             id: 0,
             operation: Operation::Send,
-            payload: Payload::Empty,
+            payload: old.payload(b"from the old one"),
             flags: SendFlags::SIGNAL,
         }];
         assert_eq!(
@@ -129,6 +129,55 @@ fn stale_queues_do_not_reach_the_qp_that_took_their_place() {
         let expected = if card_fails { Err(Error::Stale) } else { Ok(0) };
         assert_eq!(poll(old.cq).map(|found| found.len()), expected);
         assert_eq!(&*rig.completion(new).buffer.unwrap(), b"for the new one");
+    }
+}
+
+/// On mlx5 the shortest come inside their completions.
+#[test]
+fn short_messages_fill_their_buffers_whole_or_chained_and_no_further() {
+    let (mut rig, a, b) = Rig::pair();
+    let (a, b) = rig.connected(a, b, |spec| {
+        let (depth, segments) = (4, 2);
+        (spec.inline_len, spec.receive) = (70, ReceiveSide::Own { depth, segments });
+    });
+    let with_room = |room: usize| {
+        let mut buffer = b.buffer(&[]);
+        buffer.set_len(buffer.room());
+        buffer.advance(buffer.len() - room);
+        buffer
+    };
+    for len in 1..=70 {
+        for first in [len, len / 3] {
+            let (bytes, mut buffer) = (pattern(len), with_room(first));
+            if first < len {
+                buffer.chain(with_room(len - first));
+            }
+            b.receives.post(&mut buffer.into()).unwrap();
+            a.send(Operation::Send, Payload::Inline(&bytes));
+            let mut buffer = rig.completion(b).buffer.unwrap();
+            assert_eq!(*buffer, bytes[..first]);
+            assert_eq!(buffer.unchain().as_deref().unwrap_or(&[]), &bytes[first..]);
+            assert_eq!(rig.completion(a).done, Done::Sent);
+        }
+    }
+    b.receives.post(&mut with_room(7).into()).unwrap();
+    a.send(Operation::Send, Payload::Inline(&pattern(8)));
+    let too_long = Done::ReceiveFailed(Status::LocalLength);
+    assert_eq!(rig.completion(b).done, too_long);
+}
+
+#[test]
+fn a_send_queue_knows_its_room_and_whether_it_owes_a_report() {
+    let (mut rig, a, b) = Rig::pair();
+    let (a, b) = rig.connected(a, b, |spec| spec.send_depth = 3);
+    for _ in 0..4 {
+        assert_eq!((a.sends.room(), a.sends.owes_reports()), (Ok(3), false));
+        b.receive(2);
+        for room in [2, 1] {
+            a.send(Operation::Send, a.payload(b"hello"));
+            assert_eq!((a.sends.room(), a.sends.owes_reports()), (Ok(room), true));
+        }
+        rig.completions(a, 2);
     }
 }
 
@@ -150,5 +199,7 @@ ironband_tests::on_cards! {
     receives_that_are_posted_before_the_qp_has_its_number_are_filled,
     mixed_batches_arrive_in_order_with_one_doorbell_each,
     stale_queues_do_not_reach_the_qp_that_took_their_place,
+    short_messages_fill_their_buffers_whole_or_chained_and_no_further,
+    a_send_queue_knows_its_room_and_whether_it_owes_a_report,
     a_qp_is_in_error_from_the_completion_that_shows_it,
 }

@@ -2,7 +2,7 @@
 //!
 //! The card reads ahead, and may run a WQE before the doorbell. So each 64-byte chunk's first word
 //! is written last in its chunk, the owner bit is written last of all, and each post stamps the WQE
-//! some way ahead as unwritten.
+//! some way ahead as unwritten, unless its stamps must still stand.
 
 use core::cell::Cell;
 

@@ -36,6 +36,9 @@ pub fn creation(card: &Mlx5<'_>, input: Message<'_>, setup: &QpSetup<'_>, queues
             (rings.receives.stride / SEGMENT as u32).ilog2(),
         );
     }
+    if setup.spec.kind == QpKind::Reliable {
+        input.set(qp::CS_RES, qp::UP_TO_32_BYTES_IN_CQE);
+    }
     if setup.spec.kind == QpKind::Ipoib {
         input.set(qp::BLOCK_LB_MC, config.can_block_loopback);
         input.set(qp::ULP_STATELESS_OFFLOAD_MODE, config.has_checksums);

@@ -115,6 +115,7 @@ pub mod qp {
     pub const Q_KEY: Field = Field::new(BASE + 0x540, 32);
     pub const RQ_TYPE: Field = Field::new(BASE + 0x565, 3);
     pub const SRQN: Field = Field::new(BASE + 0x568, 24);
+    pub const CS_RES: Field = Field::new(BASE + 0x638, 8);
 
     pub const SERVICE_RC: u8 = 0;
     pub const SERVICE_UD: u8 = 2;
@@ -122,6 +123,7 @@ pub mod qp {
     pub const SERVICE_QP1: u8 = 8;
     pub const MIGRATED: u8 = 3;
     pub const SHARED_RECEIVES: u8 = 1;
+    pub const UP_TO_32_BYTES_IN_CQE: u8 = 1;
 }
 
 /// A QP's primary path (`ads`).

@@ -34,6 +34,7 @@ impl<F: Hca> Device<'_, F> {
             is_solicited: headers.bth.solicited,
             length,
             immediate: headers.immediate,
+            carried: None,
             invalidated: headers.invalidate,
             pkey: headers.bth.pkey,
             remote_qp: headers

@@ -79,6 +79,11 @@ pub(crate) trait Hca: Sized {
     /// Reports the end of the WQE with this index.
     fn complete(device: &mut Device<'_, Self>, qp: &mut QpOf<Self>, index: u32, how: Completion);
 
+    /// Whether a short send to this connected QP goes in its completion.
+    fn carries_messages(_: &QpOf<Self>) -> bool {
+        false
+    }
+
     /// Whether a CQ of this QP has overrun.
     fn has_failed_cq(&self, qp: &QpOf<Self>) -> bool;
 

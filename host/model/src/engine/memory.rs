@@ -189,10 +189,7 @@ impl<F: Hca> Device<'_, F> {
         offset: u64,
         data: &[u8],
     ) -> Result<(), Syndrome> {
-        let lengths = wqe.pointers.iter().map(|pointer| u64::from(pointer.length));
-        if offset + data.len() as u64 > lengths.sum() {
-            return Err(Syndrome::LocalLength);
-        }
+        wqe.check_room(offset + data.len() as u64)?;
         let domain = Domain {
             pd: wqe.pd,
             ..qp.attributes.domain()

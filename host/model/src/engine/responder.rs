@@ -8,7 +8,7 @@ use super::device::{Device, Hca, QpOf};
 use super::keys::{Denied, Grant, Right};
 use super::qp::{Incoming, Pending, Responder, Response};
 use super::wire::{ATOMIC_BYTES, MASK_24, aeth};
-use super::work::{Completion, Counter, Event, Reception, Syndrome};
+use super::work::{CARRIED_BYTES_MAX, Completion, Counter, Event, Reception, Syndrome};
 
 /// A PSN less than this far ahead of the expected one is early; any other is a repeat.
 const PSN_HALF_RANGE: u32 = 1 << 23;
@@ -135,11 +135,19 @@ impl<F: Hca> Device<'_, F> {
             Some(Incoming::Write { .. }) => return Err(Refusal::Invalid),
             None => (self.take_receive_wqe(qp).ok_or(Refusal::NotReady)?, 0),
         };
-        if let Err(syndrome) = self.fill(qp, &wqe, offset, packet.payload()) {
+        let data = packet.payload();
+        let is_short = offset == 0 && is_last && (1..=CARRIED_BYTES_MAX).contains(&data.len());
+        let carried = (is_short && F::carries_messages(qp))
+            .then(|| std::array::from_fn(|at| data.get(at).copied().unwrap_or(0)));
+        let stored = match carried {
+            Some(_) => wqe.check_room(data.len() as u64),
+            None => self.fill(qp, &wqe, offset, data),
+        };
+        if let Err(syndrome) = stored {
             self.fail_receive(qp, wqe.index, syndrome);
             return Err(Refusal::Local(syndrome));
         }
-        let (headers, received) = (packet.headers(), offset + packet.payload().len() as u64);
+        let (headers, received) = (packet.headers(), offset + data.len() as u64);
         if let Some(key) = headers.invalidate
             && self.hca.invalidate(qp, key).is_err()
         {
@@ -147,7 +155,10 @@ impl<F: Hca> Device<'_, F> {
             return Err(Refusal::Invalid);
         }
         if is_last {
-            let reception = self.reception(qp, headers, received);
+            let reception = Reception {
+                carried,
+                ..self.reception(qp, headers, received)
+            };
             F::complete(self, qp, wqe.index, Completion::Received(reception));
         } else {
             qp.responder.incoming = Some(Incoming::Send { wqe, received });

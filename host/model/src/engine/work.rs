@@ -122,6 +122,18 @@ pub(crate) struct ReceiveWqe {
     pub pointers: Vec<Pointer>,
 }
 
+impl ReceiveWqe {
+    pub(super) fn check_room(&self, length: u64) -> Result<(), Syndrome> {
+        let lengths = self
+            .pointers
+            .iter()
+            .map(|pointer| u64::from(pointer.length));
+        (length <= lengths.sum())
+            .then_some(())
+            .ok_or(Syndrome::LocalLength)
+    }
+}
+
 /// Why a work request failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syndrome {
@@ -152,6 +164,9 @@ pub(crate) enum Completion {
     Failed { queue: Queue, syndrome: Syndrome },
 }
 
+/// The longest message that a completion can carry.
+pub(super) const CARRIED_BYTES_MAX: usize = 32;
+
 /// A message that has used a receive WQE.
 pub(crate) struct Reception {
     /// It was an RDMA write with immediate data, and not a send.
@@ -161,6 +176,8 @@ pub(crate) struct Reception {
     pub is_solicited: bool,
     pub length: u64,
     pub immediate: Option<u32>,
+    /// Its bytes, if they go in the completion and not in the buffers.
+    pub carried: Option<[u8; CARRIED_BYTES_MAX]>,
     /// The key that it has invalidated.
     pub invalidated: Option<u32>,
     /// As the packet has it.

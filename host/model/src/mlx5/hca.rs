@@ -83,6 +83,10 @@ impl Hca for Mlx5 {
         device.complete_wqe(qp, index, how);
     }
 
+    fn carries_messages(qp: &Qp) -> bool {
+        qp.private.receives_in_cqes()
+    }
+
     fn has_failed_cq(&self, qp: &Qp) -> bool {
         let has_overrun = |cq| self.objects.has_overrun(cq);
         let target = qp

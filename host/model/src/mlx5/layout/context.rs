@@ -151,4 +151,5 @@ layout! {
     QKEY = 0xc0[31:0],
     RQ_KIND = 0xc4[26:24],
     SRQ = 0xc4[23:0],
+    RECEIVE_IN_CQE = 0xdc[7:0],
 }

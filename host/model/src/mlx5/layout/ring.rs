@@ -32,6 +32,7 @@ layout! {
     QP = 0x38[23:0],
     WQE = 0x3c[31:16],
     OPCODE = 0x3c[7:4],
+    CARRIES_MESSAGE = 0x3c[2:2],
     OWNER = 0x3c[0:0],
 }
 

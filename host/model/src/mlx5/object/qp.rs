@@ -90,6 +90,11 @@ impl QpPrivate {
     pub fn is_privileged(&self) -> bool {
         qp::FAST_REGISTRATION.is_set(&self.context)
     }
+
+    /// Linux's `MLX5_RES_SCAT_DATA32_CQE`. The form for CQEs of 128 bytes is not modelled.
+    pub(in crate::mlx5) fn receives_in_cqes(&self) -> bool {
+        qp::RECEIVE_IN_CQE.get(&self.context) == 1
+    }
 }
 
 fn receive_stride(context: &Context) -> usize {

@@ -82,6 +82,11 @@ impl Device<'_> {
         cqe::SL.set(entry, message.sl);
         cqe::REMOTE_LID.set(entry, message.remote_lid);
         cqe::LENGTH.set(entry, message.length);
+        // It takes the place of the sender's address (rdma-core's `handle_responder`).
+        if let Some(bytes) = &message.carried {
+            entry[..bytes.len()].copy_from_slice(bytes);
+            cqe::CARRIES_MESSAGE.set(entry, true);
+        }
     }
 
     fn reported_pkey(&self, qp: &Qp, message: &Reception) -> u16 {

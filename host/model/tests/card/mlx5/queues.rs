@@ -59,6 +59,21 @@ fn rule_226_version_1_of_the_cqe_has_the_user_index() {
 }
 
 #[test]
+fn a_short_message_comes_in_its_cqe_only_if_the_qp_asks() {
+    for (asks, len, is_carried) in [(1, 32, true), (1, 33, false), (0, 32, false)] {
+        let mut rig = active();
+        let qp = rig.ready_qp(RC, &[(0xdc, asks)]);
+        rig.post_receive();
+        rig.post(qp, 0xa, 4, &[(8, 0), (0x10, 1 << 31 | len), (0x14, 77)]);
+        assert_eq!(rig.poll_for(RECEIVED)[0].length, len);
+        assert_eq!(rig.get(CQ_RING + 0x3c) & 4 != 0, is_carried);
+        let places = [CQ_RING, INBOX].map(|at| rig.get(at) == 77);
+        assert_eq!(places, [is_carried, !is_carried]);
+        rig.assert_clean();
+    }
+}
+
+#[test]
 fn rule_228_only_a_doorbell_arms_a_cq_and_for_one_event_of_its_kind() {
     let mut rig = active();
     let qp = rig.ready_qp(UD, &[]);
