@@ -85,10 +85,15 @@ pub struct Reader<'m, const BYTES: usize, const OWNER: u8> {
 }
 
 impl<'m, const BYTES: usize, const OWNER: u8> Reader<'m, BYTES, OWNER> {
+    #[inline]
+    pub fn entry(&self) -> Region<'m> {
+        self.next.get().region()
+    }
+
     /// The next entry if the card has written it, and its last byte without the owner bit.
     #[inline]
     pub fn peek(&self) -> Option<(Region<'m>, u8)> {
-        let entry = self.next.get().region();
+        let entry = self.entry();
         let last = entry.get8(BYTES - 1) ^ self.lap.get();
         owner::acquire(last & OWNER != 0, false).then_some((entry, last))
     }

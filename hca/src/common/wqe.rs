@@ -105,10 +105,10 @@ pub fn suits_blueflame<A>(work: &Work<'_, '_, A>, kind: QpKind) -> bool {
             || matches!(work.operation, Operation::Read(_)))
 }
 
-/// `len`, rounded up to whole segments.
+/// How many segments hold a WQE of `len` bytes.
 #[inline]
-pub fn whole_segments(len: usize) -> usize {
-    (len + SEGMENT - 1) & !(SEGMENT - 1)
+pub fn segments(len: usize) -> u32 {
+    ((len + SEGMENT - 1) / SEGMENT) as u32
 }
 
 #[inline]

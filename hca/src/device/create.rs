@@ -24,7 +24,7 @@ pub fn ah<'m, F: Family<'m>>(
     device.check_up()?;
     tables.domains.check_open(pd)?;
     checks::vector(&tables.ports, vector)?;
-    let id = tables.addresses.insert(AddressHandle {
+    let id = tables.addresses.borrow_mut().insert(AddressHandle {
         pd,
         vector: *vector,
         address: device.family.address(pd.index(), vector),
@@ -144,7 +144,7 @@ pub fn qp<'m, F: Family<'m>>(
         }
         ReceiveSide::Shared(_) => ReceiveQueue::new(None, 0),
     };
-    let queues = QpQueues::new(id, spec.tag.token, sends, receives);
+    let queues = QpQueues::new(id, spec, tables.addresses, sends, receives);
     // SAFETY: what is in a seat is borrowed only within a call, and none of those makes an object.
     let seat = unsafe { tables.qp_seats.fill(id.index(), queues) };
     let qp = QueuePair::new(seat, setup, run);

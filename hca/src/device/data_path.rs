@@ -3,21 +3,19 @@
 
 use heapless::vec::VecView;
 
+use super::shortcuts::OWN_QKEY;
 use super::tables::ports::PortTable;
 use super::tables::qp::QueuePair;
 use super::tables::queues::SrqTable;
 use super::tables::{CompletionCounts, Tables};
 use crate::dma::Region;
-use crate::family::{CompletionEntry, Destination, Family, Outcome, Received};
+use crate::family::{CompletionEntry, Destination, Family, Outcome, Received, SpecialRoute};
 use crate::ib::{Pkey, Qkey};
 use crate::queue::finish_receive;
 use crate::types::{
     Completion, Cq, Done, Error, Operation, Polled, PostError, Qp, QpKind, Send, Srq, Status,
 };
 use crate::{BufferQueue, Id};
-
-/// In a request's Q_Key: use the QP's own.
-const OWN_QKEY: u32 = 1 << 31;
 
 #[derive(Clone, Copy, Debug)]
 pub enum ReceiveQueueId {
@@ -34,8 +32,8 @@ pub fn post_send<'m, F: Family<'m>>(
     first: usize,
 ) -> Result<(), PostError> {
     let qp = (tables.qps.open(id)).map_err(|error| PostError { posted: 0, error })?;
-    let (addresses, ports, spec) = (&tables.addresses, &tables.ports, &qp.setup.spec);
-    let (own_qkey, own_pkey_index) = (qp.qkey, qp.pkey_index);
+    let (addresses, ports, spec) = (&*tables.addresses.borrow(), &tables.ports, &qp.setup.spec);
+    let (own_qkey, own_pkey_index) = (qp.qkey, qp.queues.pkey_index.get());
     qp.queues.sends.post(requests, first, |operation| {
         let &Operation::Datagram {
             ah,
@@ -58,6 +56,14 @@ pub fn post_send<'m, F: Family<'m>>(
                 "P_Key index: this card's QP1 sends only with its own",
             ));
         }
+        let route = SpecialRoute {
+            pkey_index: match spec.kind {
+                QpKind::Gsi => pkey_index,
+                _ => own_pkey_index,
+            },
+            vector: &handle.vector,
+            port: ports.get(spec.port).ok_or(Error::Stale)?,
+        };
         Ok(Some(Destination {
             address: &handle.address,
             qpn,
@@ -66,12 +72,7 @@ pub fn post_send<'m, F: Family<'m>>(
                 Qkey(bits) if bits & OWN_QKEY != 0 => own_qkey,
                 _ => qkey,
             },
-            pkey_index: match spec.kind {
-                QpKind::Gsi => pkey_index,
-                _ => own_pkey_index,
-            },
-            vector: &handle.vector,
-            port: ports.get(spec.port).ok_or(Error::Stale)?,
+            route: is_special.then_some(route),
         }))
     })
 }
@@ -122,9 +123,7 @@ pub fn poll_cq<'m, F: Family<'m>>(
         if qp.closing {
             return true;
         }
-        if qp.setup.spec.kind == QpKind::Reliable {
-            cq.expect(qp.queues, entry.qp);
-        }
+        cq.expect(qp.queues, entry.qp);
         if let Some(completion) = completion {
             polled = match (polled, completion.done) {
                 (Polled::Failure, _) | (_, Done::SendFailed(_) | Done::ReceiveFailed(_)) => {
@@ -200,7 +199,7 @@ fn received_pkey_index<'m, F: Family<'m>>(
     pkey: Pkey,
 ) -> u16 {
     if qp.setup.spec.kind != QpKind::Gsi {
-        return qp.pkey_index;
+        return qp.queues.pkey_index.get();
     }
     let port = ports.get(qp.setup.spec.port);
     port.and_then(|port| port.pkey_index(pkey))

@@ -22,7 +22,7 @@ pub use objects::{
 pub use ports::{PKEYS_MAX, PortTables, PortUpdate, Ports};
 pub use rings::{
     CompletionEntry, CompletionRing, Data, Destination, Glance, Outcome, ReceiveRing, Received,
-    SHORT_INLINE_MAX, SendRing, SharedRing, WQE_BYTES_MIN, Work, Written,
+    SHORT_INLINE_MAX, SendRing, SharedRing, SpecialRoute, WQE_BYTES_MIN, Work, Written,
 };
 pub use worker::{DriverWaker, ResetRequest, Worker};
 

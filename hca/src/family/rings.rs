@@ -29,7 +29,13 @@ pub struct Destination<'a, A> {
     pub address: &'a A,
     pub qpn: Qpn,
     pub qkey: Qkey,
-    /// This and the rest are for QP0 and QP1, whose headers software may have to build.
+    /// On QP0 and QP1, and on no other.
+    pub route: Option<SpecialRoute<'a>>,
+}
+
+/// What software needs to build a packet's headers.
+#[derive(Clone, Copy)]
+pub struct SpecialRoute<'a> {
     pub pkey_index: u16,
     pub vector: &'a AddressVector,
     pub port: &'a PortTables,
@@ -143,11 +149,15 @@ pub enum Glance<'m> {
         qp: u32,
         wqe: u16,
     },
-    /// A message has come with no immediate data. What is `carried` has its length.
+    /// A message has come with no immediate data.
     Received {
         qp: u32,
         len: u32,
-        carried: Option<Region<'m>>,
+    },
+    /// The same, inside the entry.
+    Carried {
+        qp: u32,
+        message: Region<'m>,
     },
     Other,
 }
@@ -156,6 +166,8 @@ pub trait CompletionRing {
     fn entries(&self) -> u32;
     /// At the first entry that has not been passed.
     fn glance(&self) -> Glance<'_>;
+    /// Who sent the datagram that this has shown, and whether the card found its checksums right.
+    fn sender(&self) -> (Source, bool);
     /// Passes that entry.
     fn advance(&self);
     /// The entry at the running `index`, if the card has written it.

@@ -6,7 +6,7 @@ use heapless::Vec;
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{Immutable, IntoBytes};
 
-use crate::family::{Destination, Work};
+use crate::family::{Destination, SpecialRoute, Work};
 use crate::ib::{GlobalRoute, Lid, Qpn};
 use crate::types::{Error, QpKind, SendFlags};
 
@@ -37,10 +37,11 @@ impl HeaderBuilder {
     pub fn build<A>(
         &self,
         to: &Destination<'_, A>,
+        route: &SpecialRoute<'_>,
         work: &Work<'_, '_, A>,
     ) -> Result<Vec<u8, HEADERS_MAX>, Error> {
-        let (vector, transport) = (to.vector, self.transport_headers(to, work.flags)?);
-        let vl = match to.port.vl(vector.sl) {
+        let (vector, transport) = (route.vector, self.transport_headers(to, route, work.flags)?);
+        let vl = match route.port.vl(vector.sl) {
             _ if self.is_smi => MANAGEMENT_VL,
             MANAGEMENT_VL => return Err(Error::Invalid("service level: the port drops it")),
             vl => vl,
@@ -52,7 +53,7 @@ impl HeaderBuilder {
             payload_len: (after_grh as u16).into(),
             next_header: Grh::NEXT_BTH,
             hop_limit: global.hop_limit,
-            sgid: to.port.info.gid.0,
+            sgid: route.port.info.gid.0,
             dgid: global.dgid.0,
         });
         let (next_header, grh_len) = match grh {
@@ -84,10 +85,11 @@ impl HeaderBuilder {
     fn transport_headers<A>(
         &self,
         to: &Destination<'_, A>,
+        route: &SpecialRoute<'_>,
         flags: SendFlags,
     ) -> Result<DatagramHeaders, Error> {
         let source = if self.is_smi { Qpn::SMI } else { Qpn::GSI };
-        let pkey = (to.port.pkey(to.pkey_index)).ok_or(Error::Invalid("P_Key index"))?;
+        let pkey = (route.port.pkey(route.pkey_index)).ok_or(Error::Invalid("P_Key index"))?;
         Ok(DatagramHeaders {
             opcode: DatagramHeaders::SEND_ONLY,
             flags: if flags.contains(SendFlags::SOLICIT) {

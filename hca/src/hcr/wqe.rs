@@ -19,13 +19,13 @@ pub mod datagram {
 /// What the first segment is to say of a WQE that is otherwise written.
 pub struct Body {
     pub opcode: u8,
-    /// In bytes, with the first segment: a whole number of segments.
+    /// In bytes, with the first segment. The last need not be full.
     pub len: usize,
     pub flags: u32,
     pub immediate: u32,
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_destination(wqe: Region<'_>, to: &Destination<'_, Address>) {
     wqe.write(datagram::VECTOR, to.address);
     let qpn_qkey = u64::from(to.qpn.0 & QPN_MASK) << 32 | u64::from(to.qkey.0);

@@ -393,7 +393,7 @@ impl<'m> BufferQueue<'m> {
     }
 
     /// The first, if it is `wanted`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_if(
         &mut self,
         wanted: impl FnOnce(&mut Buffer<'m>) -> bool,

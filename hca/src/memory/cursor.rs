@@ -1,14 +1,13 @@
 //! A place in a slice that is used round and round.
 
 use core::cell::Cell;
-use core::marker::PhantomData;
-use core::ops::Range;
 
-/// Invariant: `at` is one of the elements in `all`.
+/// Invariant: `at` is one of the elements of `all`.
 pub struct Cursor<'m, T> {
     at: Cell<*const T>,
-    all: Range<*const T>,
-    memory: PhantomData<&'m [T]>,
+    all: &'m [T],
+    /// Just past the last of them.
+    end: *const T,
 }
 
 impl<'m, T> Cursor<'m, T> {
@@ -17,8 +16,8 @@ impl<'m, T> Cursor<'m, T> {
         assert!(size_of_val(all) != 0);
         Self {
             at: Cell::new(all.as_ptr()),
-            all: all.as_ptr_range(),
-            memory: PhantomData,
+            all,
+            end: all.as_ptr_range().end,
         }
     }
 
@@ -32,35 +31,27 @@ impl<'m, T> Cursor<'m, T> {
     #[inline]
     pub fn advance(&self) -> bool {
         let next = self.at.get().wrapping_add(1);
-        let is_new_lap = next == self.all.end;
-        self.at.set(if is_new_lap { self.all.start } else { next });
+        let is_new_lap = next == self.end;
+        self.at
+            .set(if is_new_lap { self.all.as_ptr() } else { next });
         is_new_lap
     }
 
     /// How many steps it would take to get to where `other` is, in the same slice.
     pub fn steps_to(&self, other: &Self) -> usize {
-        let (from, to) = (self.at.get().addr(), other.at.get().addr());
-        let lap = if to < from {
-            self.all.end.addr() - self.all.start.addr()
-        } else {
-            0
-        };
-        (to + lap - from) / size_of::<T>()
+        let (from, to) = (self.index(), other.index());
+        to + if to < from { self.all.len() } else { 0 } - from
     }
 
     /// One lap, from here on.
+    #[inline]
     pub fn lap(&self) -> impl Iterator<Item = &'m T> {
-        let walker = Self {
-            at: self.at.clone(),
-            all: self.all.clone(),
-            memory: PhantomData,
-        };
-        let (first, mut is_over) = (self.at.get(), false);
-        core::iter::from_fn(move || {
-            let element = (!is_over).then(|| walker.get());
-            walker.advance();
-            is_over |= walker.at.get() == first;
-            element
-        })
+        let (behind, ahead) = self.all.split_at(self.index());
+        ahead.iter().chain(behind)
+    }
+
+    #[inline]
+    fn index(&self) -> usize {
+        (self.at.get().addr() - self.all.as_ptr().addr()) / size_of::<T>()
     }
 }

@@ -49,10 +49,15 @@ impl CompletionRing for CqRing<'_> {
             Cqe::RECEIVED => Glance::Received {
                 qp: cqe.qpn.get(),
                 len: cqe.byte_count.get(),
-                carried: None,
             },
             _ => Glance::Other,
         }
+    }
+
+    #[inline(always)]
+    fn sender(&self) -> (Source, bool) {
+        let cqe: Cqe = self.reader.entry().read();
+        (source(&cqe), cqe.checksum_ok())
     }
 
     #[inline]

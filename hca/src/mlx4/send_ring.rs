@@ -10,9 +10,9 @@ use super::doorbell::Doorbells;
 use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP, control};
 use super::sizes::spare_sends;
 use super::wqe;
-use crate::common::wqe::{Lkey, flag, suits_blueflame};
+use crate::common::wqe::{Lkey, flag, segments, suits_blueflame};
 use crate::dma::{Region, Ring, RingSize, write_barrier};
-use crate::family::{self, Work, Written};
+use crate::family::{self, Destination, Work, Written};
 use crate::hcr::headers::HeaderBuilder;
 use crate::hcr::path::Address;
 use crate::hcr::wqe::Body;
@@ -72,7 +72,7 @@ impl<'m> SendRing<'m> {
 
         let flags_immediate = u64::from(flags) << 32 | u64::from(body.immediate);
         wqe.put64(control::FLAGS, flags_immediate);
-        wqe.put32(control::SIZE, qpn | fence | (body.len / SEGMENT) as u32);
+        wqe.put32(control::SIZE, qpn | fence | segments(body.len));
         write_barrier();
         let owner = flag(self.ring.is_odd_lap(index), control::OWNER);
         wqe.put32(
@@ -103,9 +103,13 @@ impl family::SendRing for SendRing<'_> {
         let index = self.head.get();
         let wqe = self.ring.entry(index);
         let body = match &work.destination {
-            Some(to) if self.kind.is_special() => {
-                let headers = self.headers.build(to, work)?;
-                wqe::special(wqe, work, to.vector, &headers, self.kind, self.lkey)
+            Some(
+                to @ Destination {
+                    route: Some(route), ..
+                },
+            ) => {
+                let headers = self.headers.build(to, route, work)?;
+                wqe::special(wqe, work, route.vector, &headers, self.kind, self.lkey)
             }
             Some(to) => wqe::datagram(wqe, work, to, self.lkey),
             None => wqe::reliable(wqe, work, self.lkey),
@@ -117,17 +121,19 @@ impl family::SendRing for SendRing<'_> {
             stamp(self.ring.entry(index.wrapping_add(self.spare)));
         }
         self.head.set(index.wrapping_add(1));
-        let is_pushed = suits_blueflame(work, self.kind) && self.doorbells.fits_blueflame(body.len);
-        self.hand_over(index, wqe, work, &body, is_pushed);
-        let lines = if body.len <= CHUNK {
-            1
+        let to_push = if suits_blueflame(work, self.kind) && self.doorbells.fits_blueflame(body.len)
+        {
+            self.hand_over(index, wqe, work, &body, true);
+            Some(match body.len {
+                ..=CHUNK => wqe.part(0, CHUNK),
+                len => wqe.part(0, len.next_multiple_of(CHUNK)),
+            })
         } else {
-            body.len.div_ceil(CHUNK)
+            self.hand_over(index, wqe, work, &body, false);
+            None
         };
-        Ok(Written {
-            name: index as u16,
-            to_push: is_pushed.then(|| wqe.part(0, lines * CHUNK)),
-        })
+        let name = index as u16;
+        Ok(Written { name, to_push })
     }
 
     #[inline(always)]

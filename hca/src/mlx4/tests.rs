@@ -5,7 +5,7 @@ use std::vec::Vec;
 use super::Mlx4;
 use super::doorbell::Doorbells;
 use super::layout::entry::Cqe;
-use super::layout::entry::wqe::{CHUNK, SEGMENT, STAMP};
+use super::layout::entry::wqe::{CHUNK, STAMP};
 use super::send_ring::SendRing;
 use super::sizes::QpRings;
 use super::wqe::put_inline;
@@ -67,7 +67,7 @@ fn inline_bytes_of_any_length_fit_their_wqe_and_cross_no_chunk() {
                 found.extend_from_slice(&wqe[at + 4..][..count]);
                 at += 4 + count;
             }
-            assert_eq!((found, end), (bytes, at.next_multiple_of(SEGMENT)));
+            assert_eq!((found, end), (bytes, at));
         }
     }
 }

@@ -3,7 +3,7 @@
 use heapless::Vec;
 
 use super::layout::entry::wqe::{CHUNK, SEGMENT, control, data, datagram};
-use crate::common::wqe::{Lkey, flag, opcode, put_operation, whole_segments};
+use crate::common::wqe::{Lkey, flag, opcode, put_operation};
 use crate::dma::{Region, write_barrier};
 use crate::family::{Data, Destination, Work};
 use crate::hcr::headers::{HEADERS_MAX, ICRC_LEN};
@@ -29,7 +29,7 @@ pub fn reliable(wqe: Region<'_>, work: &Work<'_, '_, Address>, lkey: Lkey) -> Bo
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn datagram(
     wqe: Region<'_>,
     work: &Work<'_, '_, Address>,
@@ -67,7 +67,7 @@ pub fn special(
     special_body(len, vector, kind)
 }
 
-/// Writes `data` from `offset` on, and gives the end of its last segment. Empty data has no
+/// Writes `data` from `offset` on, and gives its end. Empty data has no
 /// segment, since the card takes a count of 0 to mean 2 GiB.
 #[inline(always)]
 fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: Lkey) -> usize {
@@ -108,7 +108,7 @@ pub fn put_inline(wqe: Region<'_>, mut offset: usize, mut bytes: &[u8]) -> usize
     }
     match bytes {
         [] => offset,
-        last => whole_segments(put_part(wqe, offset, last)),
+        last => put_part(wqe, offset, last),
     }
 }
 

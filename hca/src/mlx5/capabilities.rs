@@ -46,6 +46,7 @@ pub struct Config {
     pub can_block_loopback: bool,
     /// A datagram QP can give QP1 as its packets' source.
     pub can_pose_as_qp1: bool,
+    pub has_data_in_cqes: bool,
     pub has_user_index: bool,
     pub has_timestamp_formats: bool,
 }
@@ -128,6 +129,7 @@ pub async fn learn(channel: Channel<'_, '_>) -> Result<(Config, Capabilities), F
         has_checksums: caps.has(general::IPOIB_BASIC_OFFLOADS),
         can_block_loopback: caps.has(general::BLOCK_LB_MC),
         can_pose_as_qp1: caps.has(general::SET_DETH_SQPN),
+        has_data_in_cqes: caps.has(general::SCTR_DATA_CQE),
         has_user_index: caps.get(general::CQE_VERSION) == 1,
         has_timestamp_formats: caps.has(general::SQ_TS_FORMAT),
         ..Config::default()

@@ -4,10 +4,10 @@ use super::doorbell::{Doorbells, INDEX_MASK};
 use super::layout::entry::{Cqe, InboundRing, Reader};
 use crate::common::completion::{sent, status};
 use crate::common::owner;
-use crate::common::wqe::opcode;
+use crate::common::wqe::{QPN_MASK, opcode};
 use crate::dma::{Record, Region};
 use crate::family::{CompletionEntry, CompletionRing, Glance, Outcome, Received};
-use crate::types::Done;
+use crate::types::{Done, Source};
 
 pub struct CqRing<'m> {
     ring: InboundRing<'m>,
@@ -49,19 +49,25 @@ impl CompletionRing for CqRing<'_> {
             return Glance::Empty;
         };
         let cqe: Cqe = entry.read();
-        let (qp, len) = (cqe.qpn(), cqe.byte_count.get());
-        let received = |carried| Glance::Received { qp, len, carried };
+        let (qp, len) = (entry.get32(Cqe::QPN_AT) & QPN_MASK, cqe.byte_count.get());
         match last {
             SENT if cqe.send_opcode() == opcode::SEND => Glance::Sent {
                 qp,
                 wqe: cqe.wqe_counter.get(),
             },
-            CARRIED if len as usize <= Cqe::MESSAGE_MAX => {
-                received(Some(entry.part(0, len as usize)))
-            }
-            RECEIVED => received(None),
+            CARRIED if len as usize <= Cqe::MESSAGE_MAX => Glance::Carried {
+                qp,
+                message: entry.part(0, len as usize),
+            },
+            RECEIVED => Glance::Received { qp, len },
             _ => Glance::Other,
         }
+    }
+
+    #[inline(always)]
+    fn sender(&self) -> (Source, bool) {
+        let cqe: Cqe = self.reader.entry().read();
+        (cqe.source(), cqe.checksum_ok())
     }
 
     #[inline]

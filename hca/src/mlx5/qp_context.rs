@@ -36,7 +36,7 @@ pub fn creation(card: &Mlx5<'_>, input: Message<'_>, setup: &QpSetup<'_>, queues
             (rings.receives.stride / SEGMENT as u32).ilog2(),
         );
     }
-    if setup.spec.kind == QpKind::Reliable {
+    if setup.spec.kind == QpKind::Reliable && config.has_data_in_cqes {
         input.set(qp::CS_RES, qp::UP_TO_32_BYTES_IN_CQE);
     }
     if setup.spec.kind == QpKind::Ipoib {

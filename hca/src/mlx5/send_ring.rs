@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use super::doorbell::{Doorbells, SendRegister};
 use super::layout::entry::Address;
 use crate::common::wqe::{
-    Lkey, QPN_MASK, SEGMENT, data, flag, opcode, put_operation, put_pointer, whole_segments,
+    Lkey, QPN_MASK, SEGMENT, data, flag, opcode, put_operation, put_pointer, segments,
 };
 use crate::dma::{Record, Region, Ring, RingSize, write_barrier};
 use crate::family::{self, Data, Destination, Work, Written};
@@ -81,7 +81,7 @@ impl<'m> SendRing<'m> {
     }
 
     /// Gives where the data starts.
-    #[inline]
+    #[inline(always)]
     fn put_destination(
         &self,
         first: Region<'_>,
@@ -106,25 +106,33 @@ impl<'m> SendRing<'m> {
         HEADERS_END_MAX
     }
 
-    /// Writes `data` from `offset` on, and gives the end of its last segment. Empty data has no
+    /// The memory that holds `len` bytes of the next WQE from `offset` on, and where they start in
+    /// it. What lies in its `first` block cannot wrap.
+    #[inline(always)]
+    fn locate<'a>(&'a self, first: Region<'a>, offset: usize, len: usize) -> (Region<'a>, usize) {
+        match offset + len {
+            ..=BLOCK => (first, offset),
+            _ => (self.blocks.memory(), self.place(offset)),
+        }
+    }
+
+    /// Gives its end.
+    #[inline(always)]
+    fn put_pointer(&self, first: Region<'_>, offset: usize, (address, len): (u64, u32)) -> usize {
+        let (memory, at) = self.locate(first, offset, SEGMENT);
+        put_pointer(memory, at, len, self.shape.lkey, address);
+        offset + SEGMENT
+    }
+
+    /// Writes `data` from `offset` on, and gives its end. Empty data has no
     /// segment, since the card takes a count of 0 to mean 2 GiB.
     #[inline(always)]
     fn put_data(&self, first: Region<'_>, offset: usize, data: Data<'_, '_>) -> usize {
-        // What lies in the `first` block cannot wrap.
-        let locate = |offset, len| match offset + len {
-            ..=BLOCK => (first, offset),
-            _ => (self.blocks.memory(), self.place(offset)),
-        };
-        let put_one = |offset, (address, len)| {
-            let (memory, at) = locate(offset, SEGMENT);
-            put_pointer(memory, at, len, self.shape.lkey, address);
-            offset + SEGMENT
-        };
         match data {
             Data::Inline([]) => offset,
             Data::Inline(bytes) => {
                 let len = data::INLINE_HEADER + bytes.len();
-                let (memory, at) = locate(offset, len);
+                let (memory, at) = self.locate(first, offset, len);
                 memory.put32(at, data::INLINE | bytes.len() as u32);
                 let at = at + data::INLINE_HEADER;
                 match bytes.split_at_checked(memory.len() - at) {
@@ -134,10 +142,12 @@ impl<'m> SendRing<'m> {
                     }
                     _ => memory.write_inline(at, bytes),
                 }
-                offset + whole_segments(len)
+                offset + len
             }
-            Data::Pointer(address, len) => put_one(offset, (address, len)),
-            Data::Gather(_) => data.pointers().fold(offset, put_one),
+            Data::Pointer(address, len) => self.put_pointer(first, offset, (address, len)),
+            Data::Gather(_) => data.pointers().fold(offset, |offset, pointer| {
+                self.put_pointer(first, offset, pointer)
+            }),
         }
     }
 }
@@ -164,7 +174,7 @@ impl family::SendRing for SendRing<'_> {
             | flag(work.flags.contains(SendFlags::SOLICIT), SOLICIT)
             | flag(work.flags.contains(SendFlags::FENCE), FENCE);
         let place_opcode = u32::from(index) << 8 | u32::from(opcode);
-        let control = u64::from(place_opcode) << 32 | self.number.get() | (len / SEGMENT) as u64;
+        let control = u64::from(place_opcode) << 32 | self.number.get() | u64::from(segments(len));
         first.put64(0, control);
         first.put64(8, u64::from(flags) << 32 | u64::from(immediate));
         self.control.set(control.to_be());

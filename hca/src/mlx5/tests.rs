@@ -19,15 +19,12 @@ use super::{Mlx5, vport};
 use crate::common::wqe::Lkey;
 use crate::dma::{PAGE, Region};
 use crate::family::{
-    CardEvent, CompletionRing, Data, Destination, Objects, Outcome, PKEYS_MAX, PortTables,
-    PortUpdate, QpSize, Received, SendRing as _, Work, Written,
+    CardEvent, CompletionRing, Data, Destination, Objects, Outcome, PortUpdate, QpSize, Received,
+    SendRing as _, Work, Written,
 };
-use crate::ib::{AddressVector, Gid, GlobalRoute, Lid, Mtu, Pkey, Port, Qkey, Qpn, Rate, Rkey};
+use crate::ib::{AddressVector, Gid, GlobalRoute, Lid, Port, Qkey, Qpn, Rate, Rkey};
 use crate::testing::{NoCard, memory};
-use crate::types::{
-    Done, LinkSpeed, Operation, PortInfo, PortState, QpEvent, QpKind, Remote, SendFlags, Source,
-    Status,
-};
+use crate::types::{Done, Operation, QpEvent, QpKind, Remote, SendFlags, Source, Status};
 use crate::{Arena, Id};
 
 const QPN: u32 = 0xab_cdef;
@@ -206,26 +203,6 @@ fn a_datagram_has_its_whole_address_and_on_ipoib_an_ethernet_segment() {
         rate: Rate(7),
         global: Some(global),
     };
-    let info = PortInfo {
-        state: PortState::Active,
-        lid: Lid(1),
-        lmc: 0,
-        gid: Gid::default(),
-        sm_lid: Lid(1),
-        sm_sl: 0,
-        subnet_timeout: 0,
-        mtu: Mtu::B4096,
-        mtu_max: Mtu::B4096,
-        lanes: 4,
-        speed: LinkSpeed::Edr,
-        pkey_count: 0,
-        grh_required: false,
-    };
-    let port = &PortTables {
-        info,
-        pkeys: [Pkey(0); PKEYS_MAX],
-        sl2vl: [0; 8],
-    };
     let (qpn, qkey, pkey_index, address) = (Qpn::MULTICAST, Qkey(0xb1b), 0, &Address::new(&vector));
     let operation = Operation::Datagram {
         ah: Id::from_bits(0),
@@ -242,9 +219,7 @@ fn a_datagram_has_its_whole_address_and_on_ipoib_an_ethernet_segment() {
                 address,
                 qpn,
                 qkey,
-                pkey_index,
-                vector: &vector,
-                port,
+                route: None,
             }),
             flags: SendFlags::CHECKSUM,
             ..work(&operation, &[1; 4])

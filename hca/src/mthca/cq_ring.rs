@@ -80,13 +80,19 @@ impl CompletionRing for CqRing<'_> {
                 qp: cqe.qpn.get(),
                 wqe: wqe_name(cqe.wqe.get()),
             },
-            (false, SEND_LAST | SEND_ONLY) => Glance::Received {
-                qp: cqe.qpn.get(),
-                len: cqe.byte_count.get(),
-                carried: None,
-            },
+            (false, opcode) if matches!(opcode & OPERATION_MASK, SEND_LAST | SEND_ONLY) => {
+                Glance::Received {
+                    qp: cqe.qpn.get(),
+                    len: cqe.byte_count.get(),
+                }
+            }
             _ => Glance::Other,
         }
+    }
+
+    #[inline(always)]
+    fn sender(&self) -> (Source, bool) {
+        (source(&self.reader.entry().read()), false)
     }
 
     #[inline]
@@ -145,15 +151,20 @@ fn received(cqe: &Cqe) -> Received {
             len,
             immediate: matches!(opcode, SEND_LAST_IMMEDIATE | SEND_ONLY_IMMEDIATE)
                 .then_some(immediate),
-            source: Source {
-                qpn: Qpn(cqe.source_qpn.get() & QPN_MASK),
-                lid: Lid(cqe.slid.get()),
-                sl: cqe.sl >> 4,
-                path_bits: cqe.grh_path_bits & !Path::HAS_GRH,
-                pkey_index: (immediate >> 16) as u16,
-                has_grh: cqe.grh_path_bits & Path::HAS_GRH != 0,
-            },
+            source: source(cqe),
             checksum_ok: false,
         },
+    }
+}
+
+#[inline]
+fn source(cqe: &Cqe) -> Source {
+    Source {
+        qpn: Qpn(cqe.source_qpn.get() & QPN_MASK),
+        lid: Lid(cqe.slid.get()),
+        sl: cqe.sl >> 4,
+        path_bits: cqe.grh_path_bits & !Path::HAS_GRH,
+        pkey_index: (cqe.immediate.get() >> 16) as u16,
+        has_grh: cqe.grh_path_bits & Path::HAS_GRH != 0,
     }
 }

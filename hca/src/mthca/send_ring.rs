@@ -10,11 +10,11 @@ use super::layout::link;
 use super::records::Record;
 use super::sizes::{QpRings, wqe_name};
 use crate::Platform;
-use crate::common::wqe::{
-    Lkey, SEGMENT, data, flag, opcode, put_operation, put_pointer, whole_segments,
-};
+use crate::common::wqe::{Lkey, SEGMENT, data, flag, opcode, put_operation, put_pointer, segments};
 use crate::dma::{Region, Ring, write_barrier};
-use crate::family::{self, Data, Destination, RingMemory, WQE_BYTES_MIN, Work, Written};
+use crate::family::{
+    self, Data, Destination, RingMemory, SpecialRoute, WQE_BYTES_MIN, Work, Written,
+};
 use crate::hcr::headers::{HEADERS_MAX, HeaderBuilder, ICRC_LEN};
 use crate::hcr::path::Address;
 use crate::hcr::reset::DOORBELLS;
@@ -100,15 +100,15 @@ impl<'m> SendRing<'m> {
         &self,
         wqe: Region<'_>,
         work: &Work<'_, '_, Address>,
-        to: &Destination<'_, Address>,
+        (to, route): (&Destination<'_, Address>, &SpecialRoute<'_>),
         copy: Region<'_>,
     ) -> Result<Body, Error> {
-        let (headers, lkey) = (self.builder.build(to, work)?, self.route.lkey);
+        let (headers, lkey) = (self.builder.build(to, route, work)?, self.route.lkey);
         copy.write(0, &headers);
         put_pointer(wqe, SEGMENT, headers.len() as u32, lkey, copy.bus());
         let icrc = put_data(wqe, 2 * SEGMENT, work.data, lkey);
         let len = put_data(wqe, icrc, Data::Inline(&[0; ICRC_LEN]), lkey);
-        Ok(special_body(len, to.vector, self.kind))
+        Ok(special_body(len, route.vector, self.kind))
     }
 }
 
@@ -132,7 +132,14 @@ impl family::SendRing for SendRing<'_> {
         let head = self.head.get();
         let (wqe, address) = (self.ring.entry(head), self.address(head));
         let body = match (&work.destination, &self.headers) {
-            (Some(to), Some(headers)) => self.special(wqe, work, to, headers.entry(head))?,
+            (
+                Some(
+                    to @ Destination {
+                        route: Some(route), ..
+                    },
+                ),
+                Some(headers),
+            ) => self.special(wqe, work, (to, route), headers.entry(head))?,
             _ => self.ordinary(wqe, work),
         };
         let flags = body.flags | flag(work.signalled, link::SIGNAL);
@@ -144,7 +151,7 @@ impl family::SendRing for SendRing<'_> {
         if head.wrapping_sub(self.rung.get()) == BATCH_MAX {
             self.ring_doorbell(None);
         }
-        let (opcode, size) = (u32::from(body.opcode), (body.len / SEGMENT) as u32);
+        let (opcode, size) = (u32::from(body.opcode), segments(body.len));
         let is_fenced = work.flags.contains(SendFlags::FENCE);
         let previous = self.ring.entry(head.wrapping_sub(1));
         previous.put32(link::NEXT, address | opcode);
@@ -178,7 +185,7 @@ impl family::SendRing for SendRing<'_> {
     }
 }
 
-/// Writes `data` from `offset` on, and gives the end of its last segment. Empty data has no
+/// Writes `data` from `offset` on, and gives its end. Empty data has no
 /// segment, and inline bytes are one run however long they are.
 #[inline(always)]
 fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: Lkey) -> usize {
@@ -191,7 +198,7 @@ fn put_data(wqe: Region<'_>, offset: usize, data: Data<'_, '_>, lkey: Lkey) -> u
         Data::Inline(bytes) => {
             wqe.put32(offset + data::COUNT, data::INLINE | bytes.len() as u32);
             wqe.write_inline(offset + data::INLINE_HEADER, bytes);
-            whole_segments(offset + data::INLINE_HEADER + bytes.len())
+            offset + data::INLINE_HEADER + bytes.len()
         }
         Data::Pointer(address, len) => put_one(offset, (address, len)),
         Data::Gather(_) => data.pointers().fold(offset, put_one),

@@ -4,6 +4,7 @@ use core::cell::Cell;
 
 use crate::dma::Region;
 use crate::family::{CompletionEntry, CompletionRing, Glance};
+use crate::types::Source;
 
 pub struct CompletionQueue<R> {
     ring: R,
@@ -50,9 +51,15 @@ impl<R: CompletionRing> CompletionQueue<R> {
     }
 
     /// At the next entry.
-    #[inline]
+    #[inline(always)]
     pub fn glance(&self) -> Glance<'_> {
         self.ring.glance()
+    }
+
+    /// Of the datagram that a glance has shown, and whether its checksums are right.
+    #[inline(always)]
+    pub fn sender(&self) -> (Source, bool) {
+        self.ring.sender()
     }
 
     /// Passes the next entry, which the card has written.

@@ -12,7 +12,7 @@ mod shared;
 pub use completion::CompletionQueue;
 pub use gate::Gate;
 pub use pages::{Pages, Run};
-pub use receive::{ReceiveQueue, finish_receive};
+pub use receive::{ReceiveQueue, finish_datagram, finish_receive};
 pub use request::RequestRules;
 pub use send::SendQueue;
 pub use shared::SharedQueue;

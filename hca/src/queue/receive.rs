@@ -7,7 +7,7 @@ use super::request::TOO_MANY_SEGMENTS;
 use crate::dma::Region;
 use crate::family::{ReceiveRing, Received};
 use crate::ib::GRH_LEN;
-use crate::types::{Done, Error, QpKind, Status};
+use crate::types::{Done, Error, QpKind, Source, Status};
 use crate::{Buffer, BufferQueue, RawBuffer};
 
 pub struct ReceiveQueue<'m, R> {
@@ -110,15 +110,28 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
         self.with_held(BufferQueue::pop)
     }
 
-    /// The same, if it is of one piece with room for `len` bytes, which are then its window.
-    #[inline]
-    pub fn retire_usual(&self, len: u32) -> Option<Buffer<'m>> {
-        self.with_held(|held| {
-            held.pop_if(|buffer| {
-                let fits = !buffer.is_chained() && len as usize <= buffer.room();
-                fits.then(|| buffer.uncover(len as usize)).is_some()
-            })
-        })
+    /// The same, if it is of one piece with room for `len` bytes, which are then its window. A message
+    /// that was `carried` in the completion is copied there.
+    #[inline(always)]
+    pub fn retire_usual(&self, len: u32, carried: Option<Region<'_>>) -> Option<Buffer<'m>> {
+        self.with_held(
+            #[inline(always)]
+            |held| {
+                held.pop_if(
+                    #[inline(always)]
+                    |buffer| {
+                        let fits = !buffer.is_chained() && len as usize <= buffer.room();
+                        if fits {
+                            buffer.uncover(len as usize);
+                            if let Some(message) = carried {
+                                message.read_short(buffer);
+                            }
+                        }
+                        fits
+                    },
+                )
+            },
+        )
     }
 
     #[inline]
@@ -126,7 +139,7 @@ impl<'m, R: ReceiveRing> ReceiveQueue<'m, R> {
         self.depth - self.with_held(|held| held.len()) as u32
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_held<T>(&self, change: impl FnOnce(&mut BufferQueue<'m>) -> T) -> T {
         // SAFETY: the cell is private, and no `change` in this file reaches the queue again.
         change(unsafe { &mut *self.held.as_ptr() })
@@ -178,11 +191,7 @@ pub fn finish_receive(
             checksum_ok,
             ..
         } if !is_reliable && len as usize >= GRH_LEN && uncover(buffer, len) => {
-            hide(buffer, GRH_LEN, source.has_grh);
-            return Done::Datagram {
-                source,
-                checksum_ok: kind == QpKind::Ipoib && checksum_ok,
-            };
+            return finish_datagram(kind, source, checksum_ok, buffer);
         }
         Received::Written { immediate, len } if is_reliable => Done::Written { immediate, len },
         Received::Failed(status) => Done::ReceiveFailed(status),
@@ -190,6 +199,28 @@ pub fn finish_receive(
     };
     buffer.set_total_len(0);
     without_bytes
+}
+
+/// Takes the room for a GRH out of `buffer`, which shows all that the card has counted.
+#[inline(always)]
+pub fn finish_datagram(
+    kind: QpKind,
+    source: Source,
+    checksum_ok: bool,
+    buffer: &mut Buffer<'_>,
+) -> Done {
+    if let Some(room) = buffer.first_chunk_mut::<GRH_LEN>() {
+        if !source.has_grh {
+            room.fill(0);
+        }
+        buffer.advance(GRH_LEN);
+    } else {
+        hide(buffer, GRH_LEN, source.has_grh);
+    }
+    Done::Datagram {
+        source,
+        checksum_ok: kind == QpKind::Ipoib && checksum_ok,
+    }
 }
 
 /// False if `buffer` has no room for `len` bytes.

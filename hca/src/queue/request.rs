@@ -41,7 +41,7 @@ impl RequestRules {
             kind if is_datagram == (kind == QpKind::Reliable) => return Err(WRONG_OPERATION),
             QpKind::Reliable => self.check_reliable(request)?,
             QpKind::Smi | QpKind::Gsi => check_special(&request.payload)?,
-            _ if request.flags.contains(SendFlags::CHECKSUM) && !self.checksums => {
+            _ if self.lacks_checksums(request) => {
                 return Err(Error::Unsupported("checksums on this queue pair"));
             }
             QpKind::GsiSender | QpKind::Datagram | QpKind::Ipoib => {}
@@ -85,6 +85,20 @@ impl RequestRules {
             }),
             (None, Payload::Empty) => Ok(Data::Inline(&[])),
         }
+    }
+
+    /// The data of a datagram that an ordinary QP takes, if that is of one piece.
+    #[inline(always)]
+    pub fn usual_datagram<'a, 'm>(&self, request: &'a Send<'_, 'm>) -> Option<Data<'a, 'm>> {
+        if self.lacks_checksums(request) {
+            return None;
+        }
+        self.one_piece(&request.payload, may_copy(request))
+    }
+
+    #[inline]
+    fn lacks_checksums(&self, request: &Send<'_, '_>) -> bool {
+        request.flags.contains(SendFlags::CHECKSUM) && !self.checksums
     }
 
     /// The data of `payload`, if that is one buffer or bytes that fit.

@@ -6,7 +6,7 @@ use core::mem;
 use super::pages::Slot;
 use super::request::RequestRules;
 use crate::Buffer;
-use crate::family::{Data, Destination, SHORT_INLINE_MAX, SendRing, Work};
+use crate::family::{Data, Destination, SHORT_INLINE_MAX, SendRing, Work, Written};
 use crate::memory::Cursor;
 use crate::types::{Error, Operation, Payload, PostError, Send, SendFlags};
 
@@ -131,18 +131,61 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
 
     /// The same for several. Gives how many it leaves, and rings only if that is none.
     #[inline]
-    pub fn post_usual_batch(&self, mut requests: &mut [Send<'_, 'm>]) -> usize {
+    pub fn post_usual_batch(&self, requests: &mut [Send<'_, 'm>]) -> usize {
+        self.post_while(
+            requests,
+            #[inline(always)]
+            |request| self.write_any_usual(request, false),
+        )
+    }
+
+    /// Has `write` take requests for as long as it says true. Gives how many are left, and rings only
+    /// if that is none.
+    #[inline(always)]
+    pub fn post_while(
+        &self,
+        mut requests: &mut [Send<'_, 'm>],
+        write: impl Fn(&mut Send<'_, 'm>) -> bool,
+    ) -> usize {
         if requests.is_empty() {
             return 0;
         }
         while let [request, ..] = requests {
-            if !self.write_any_usual(request, false) {
+            if !write(request) {
                 return requests.len();
             }
             requests = &mut requests[1..];
         }
         self.ring.ring_doorbell(None);
         0
+    }
+
+    /// The short cut for a datagram of one piece, on an ordinary QP that is open. If it is `alone`,
+    /// this also rings for it.
+    #[inline(always)]
+    pub fn write_datagram(
+        &self,
+        request: &mut Send<'_, 'm>,
+        to: Destination<'_, R::Address>,
+        alone: bool,
+    ) -> bool {
+        let (flags, signalled) = (request.flags, self.is_signalled(request.flags));
+        let Some(data) = self
+            .rules
+            .usual_datagram(request)
+            .filter(|_| self.has_room())
+        else {
+            return false;
+        };
+        let written = self.ring.write(&Work {
+            operation: &Operation::Send,
+            data,
+            destination: Some(to),
+            flags,
+            signalled,
+            alone,
+        });
+        self.finish(written.ok(), flags, signalled, request, alone)
     }
 
     #[inline(always)]
@@ -163,7 +206,7 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
     /// left but the stores.
     #[inline(always)]
     fn write_usual(&self, request: &mut Send<'_, 'm>, flags: SendFlags, alone: bool) -> bool {
-        if !matches!(request.operation, Operation::Send) || self.head.get().state.get() != FREE {
+        if !matches!(request.operation, Operation::Send) || !self.has_room() {
             return false;
         }
         let signalled = self.is_signalled(flags);
@@ -185,7 +228,19 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
             }
             _ => return false,
         };
-        let Ok(written) = written else {
+        self.finish(written.ok(), flags, signalled, request, alone)
+    }
+
+    #[inline(always)]
+    fn finish(
+        &self,
+        written: Option<Written<'_>>,
+        flags: SendFlags,
+        signalled: bool,
+        request: &mut Send<'_, 'm>,
+        alone: bool,
+    ) -> bool {
+        let Some(written) = written else {
             return false;
         };
         self.record(written.name, flags, signalled, request);
@@ -215,15 +270,17 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
 
     /// How many more requests it has slots for.
     pub fn room(&self) -> u32 {
-        match self.head.get().state.get() {
-            FREE => self.depth - self.tail.steps_to(&self.head) as u32,
-            _ => 0,
+        if self.has_room() {
+            self.depth - self.tail.steps_to(&self.head) as u32
+        } else {
+            0
         }
     }
 
     /// Whether a sender has yet to hear of a request that it signalled.
+    #[inline]
     pub fn owes_reports(&self) -> bool {
-        self.outstanding().any(|state| state < SILENT)
+        self.tail.get().state.get() != FREE && self.outstanding().any(|state| state < SILENT)
     }
 
     /// The states of the requests that have not been retired, from the oldest on.
@@ -234,10 +291,15 @@ impl<'m, R: SendRing> SendQueue<'m, R> {
     }
 
     #[inline]
+    fn has_room(&self) -> bool {
+        self.head.get().state.get() == FREE
+    }
+
+    #[inline]
     fn check_room(&self) -> Result<(), Error> {
         if !self.is_open.get() {
             Err(Error::WrongState)
-        } else if self.head.get().state.get() != FREE {
+        } else if !self.has_room() {
             Err(Error::QueueFull)
         } else {
             Ok(())

@@ -137,7 +137,7 @@ where
 
     fn close_ah(&self, ah: Handle<Ah>) {
         let tables = &mut *self.tables();
-        if let Some(handle) = tables.addresses.remove(ah.id()) {
+        if let Some(handle) = tables.addresses.borrow_mut().remove(ah.id()) {
             tables.domains.release(handle.pd);
         }
     }

@@ -13,6 +13,8 @@ pub mod qps;
 pub mod queues;
 pub mod regions;
 
+use core::cell::RefCell;
+
 use super::shortcuts::{CqQueue, QpQueues};
 use crate::dma::PAGE;
 use crate::family::{DriverWaker, Family, Outcome};
@@ -47,7 +49,8 @@ pub struct Tables<'m, F: Family<'m>> {
     waker: &'m DriverWaker<'m>,
     pub pages: Pages<'m>,
     pub domains: DomainTable<'m>,
-    pub addresses: AddressTable<'m, F::Address>,
+    /// Each QP's short cut reads them too.
+    pub addresses: &'m RefCell<AddressTable<'m, F::Address>>,
     pub regions: RegionTable<'m>,
     pub cqs: CqTable<'m, F>,
     pub srqs: SrqTable<'m, F::SharedRing>,
@@ -75,10 +78,11 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
         let ring_bytes = limits.queue_bytes.saturating_add(F::own_ring_bytes(limits));
         // An object is in the queue at most once, but a region may be freed while it is.
         let jobs = limits.qps + limits.cqs + limits.srqs + 2 * limits.mrs;
+        let addresses = RefCell::new(Pool::new(arena, "address handles", limits.ahs)?);
         Ok(Self {
             waker,
             domains: DomainTable::new(arena, limits.pds)?,
-            addresses: Pool::new(arena, "address handles", limits.ahs)?,
+            addresses: arena.place("address handles", addresses)?,
             regions: ObjectTable::new(arena, "memory regions", limits.mrs)?,
             cqs: ObjectTable::new(arena, "completion queues", limits.cqs)?,
             srqs: ObjectTable::new(arena, "shared receive queues", limits.srqs)?,
@@ -254,7 +258,7 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
         self.regions.drain(|region| quarantine.push(region.buffer));
         self.cqs.drain(|cq| cq.seat.gate.shut());
         self.srqs.drain(drop);
-        self.addresses.drain(drop);
+        self.addresses.borrow_mut().drain(drop);
         self.domains.clear();
         self.groups.clear();
         self.ports.clear();
@@ -276,7 +280,7 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
         let held = self.quarantine.len();
         [
             self.domains.usage(),
-            self.addresses.usage(),
+            self.addresses.borrow().usage(),
             self.regions.usage(),
             self.cqs.usage(),
             self.srqs.usage(),

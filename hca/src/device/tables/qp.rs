@@ -21,9 +21,8 @@ pub struct QueuePair<'m, F: Objects<'m>> {
     /// `None` until its worker has created it in the card, or has found that it cannot.
     pub creation: Option<Result<QpNumbers, Error>>,
 
-    /// As the card last confirmed or reported it, like the next three.
+    /// As the card last confirmed or reported it, like the next two.
     pub state: QpState,
-    pub pkey_index: u16,
     pub qkey: Qkey,
     pub access: Access,
 
@@ -48,7 +47,6 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
             run,
             creation: None,
             state: QpState::Reset,
-            pkey_index: 0,
             qkey: Qkey(0),
             access: Access::NONE,
             planned: QpState::Reset,
@@ -148,7 +146,8 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
                 qkey,
                 access,
             } => {
-                (self.pkey_index, self.qkey, self.access) = (pkey_index, qkey, access);
+                (self.qkey, self.access) = (qkey, access);
+                self.queues.pkey_index.set(pkey_index);
                 self.queues.receives.start();
                 QpState::Init
             }
@@ -206,10 +205,7 @@ impl<'m, F: Objects<'m>> QueuePair<'m, F> {
         queues.sends.is_open.set(takes_sends);
         queues.receives.is_open.set(!reset_ahead);
         if !self.closing {
-            let is_reliable = self.setup.spec.kind == QpKind::Reliable;
-            queues
-                .send_gate
-                .set(queues.id(), takes_sends && is_reliable);
+            queues.let_send(takes_sends);
             (queues.receive_gate).set(queues.id(), queues.receives.is_running());
         }
     }

@@ -15,7 +15,7 @@ use crate::smp::Smp;
 use crate::types::{
     Error, Fault, FaultReport, FirmwareCommand, MadOrigin, QpKind, Refusal, RegionKey, StatusText,
 };
-use crate::{Buffer, Limits, Task};
+use crate::{Limits, Task};
 
 pub const REFUSAL: Refusal = Refusal {
     command: &FirmwareCommand {
@@ -364,6 +364,10 @@ impl CompletionRing for &Firmware {
 
     fn glance(&self) -> Glance<'_> {
         Glance::Other
+    }
+
+    fn sender(&self) -> (crate::types::Source, bool) {
+        unreachable!("no glance shows a datagram")
     }
 
     fn advance(&self) {}

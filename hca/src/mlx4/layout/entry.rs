@@ -69,6 +69,7 @@ impl Cqe {
     }
 
     /// True if the card found both the IP header's checksum and TCP's or UDP's right.
+    #[inline]
     pub fn checksum_ok(&self) -> bool {
         const IP_OK: u16 = 1 << 12;
         const TCP_OR_UDP: u16 = 0b11 << 10;

@@ -26,6 +26,7 @@ pub mod general {
     pub const CQE_VERSION: Field = Field::new(BASE + 0x1fc, 4);
     pub const IPOIB_BASIC_OFFLOADS: Field = Field::new(BASE + 0x204, 1);
     pub const CMDIF_CHECKSUM: Field = Field::new(BASE + 0x210, 2);
+    pub const SCTR_DATA_CQE: Field = Field::new(BASE + 0x215, 1);
     pub const ATOMIC: Field = Field::new(BASE + 0x21e, 1);
     pub const BLOCK_LB_MC: Field = Field::new(BASE + 0x228, 1);
     pub const SET_DETH_SQPN: Field = Field::new(BASE + 0x238, 1);

@@ -109,6 +109,8 @@ impl Cqe {
     /// Below the opcode: the message is at the entry's start, in place of its sender's address.
     pub const CARRIES_MESSAGE: u8 = 1 << 2;
     pub const MESSAGE_MAX: usize = 32;
+    /// Where the word with the QP's number is.
+    pub const QPN_AT: usize = core::mem::offset_of!(Self, opcode_qpn);
 
     #[inline]
     pub fn carries_message(&self) -> bool {
@@ -122,7 +124,7 @@ impl Cqe {
 
     #[inline]
     pub fn send_opcode(&self) -> u8 {
-        (self.opcode_qpn.get() >> 24) as u8
+        self.opcode_qpn.to_bytes()[0]
     }
 
     #[inline]

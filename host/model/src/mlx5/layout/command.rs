@@ -89,6 +89,7 @@ layout! {
     CQE_VERSION = 0x3c[3:0],
     UMR_KEEPS_PAGE_SIZE = 0x40[24:24],
     CHECKSUMS = 0x40[15:14],
+    DATA_IN_CQE = 0x40[10:10],
     ATOMICS = 0x40[1:1],
     CQ_IGNORES_OVERRUN = 0x44[31:31],
     RESIZES_CQS = 0x44[30:30],
