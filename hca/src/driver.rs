@@ -19,8 +19,8 @@ use crate::{Schedule, Task};
 pub struct Driver<'m>(AnyDevice<'m>);
 
 impl<'m> Driver<'m> {
-    /// Reads the card's ids, and sets pools and rings aside for its family. Nothing else touches the
-    /// card until [`Self::run`].
+    /// Reads the card's ids, begins its reset, and sets pools and rings aside for its family. Nothing
+    /// else touches the card until [`Self::run`].
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

@@ -28,7 +28,7 @@ const LATE_PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const DEFEND_INTERVAL: Duration = Duration::from_secs(10);
 /// How long IPv6's probes wait for the groups on which they are sent and answered.
 const GROUPS_WAIT: Duration = Duration::from_secs(1);
-const GROUPS_POLL: Duration = Duration::from_millis(10);
+const GROUPS_POLL: Duration = Duration::from_millis(1);
 /// How many of the interface's ports are remembered.
 const PORTS_KEPT: usize = 8;
 

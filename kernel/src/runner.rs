@@ -42,7 +42,7 @@ pub enum StartError {
     Ipoib(#[from] ironband_ipoib::SetupError),
 }
 
-/// A node that has its memory and has not touched a card yet.
+/// A node that has its memory and has done no more to its cards than begin their resets.
 pub struct Runner<'m> {
     node: Node<'m>,
     metrics: Option<metrics::Server<'m>>,

@@ -1,9 +1,10 @@
 //! Starting and stopping a card of any family.
 
-use ironband_hca::Duration;
 use ironband_hca::ib::Pkey;
 use ironband_hca::verbs::*;
+use ironband_hca::{Duration, Limits};
 use ironband_model::Timing;
+use ironband_tests::bare::Bare;
 use ironband_tests::platform::{HostOptions, Interrupts};
 
 use crate::rig::*;
@@ -16,6 +17,20 @@ fn a_card_works_at_both_speeds_with_firmware_that_uses_all_its_memory() {
         });
         assert!(info.interrupts);
     }
+}
+
+#[test]
+fn the_wait_of_the_first_reset_passes_while_the_node_is_built() {
+    let mut rig = Rig::new();
+    let host = rig.bench.boot(rig.card(|_| {}), HostOptions::default());
+    let node = Bare::new(host.leak(), &Limits::default());
+    rig.runner.run_for(Duration::from_secs(1));
+    rig.runner.spawn(node.host, node.run());
+    // No reset is as short as this.
+    rig.wait("start", Duration::from_millis(99), || {
+        node.verbs.state() == DeviceState::Up
+    });
+    rig.shut_down(node);
 }
 
 #[test]

@@ -19,7 +19,7 @@ mod workers;
 use core::cell::{Cell, OnceCell, RefCell, RefMut};
 
 use crate::family::{Capabilities, DriverWaker, Family, ResetRequest, Worker};
-use crate::types::{DeviceInfo, DeviceState, Error, FaultReport};
+use crate::types::{DeviceInfo, DeviceState, Error, Fault, FaultReport};
 use crate::{Arena, Instant, Limits, OutOfMemory, Platform, Schedule, Task};
 use tables::Tables;
 
@@ -32,7 +32,8 @@ pub struct Device<'m, F: Family<'m>> {
     /// For queue objects, which outlive the call that makes them.
     this: OnceCell<&'m Self>,
     pub state: Cell<DeviceState>,
-    has_run: Cell<bool>,
+    /// Until the driver's task takes it.
+    function: Cell<Option<Result<F::Function, Fault>>>,
     pub stopping: Cell<bool>,
     reset: ResetRequest,
     pub info: Cell<Option<DeviceInfo>>,
@@ -54,13 +55,13 @@ impl<'m, F: Family<'m>> Device<'m, F> {
     ) -> Result<&'m Self, OutOfMemory> {
         let waker = &*arena.place("driver state", DriverWaker::new(schedule))?;
         let device = Self {
+            function: Cell::new(Some(family.open())),
             family,
             schedule,
             waker,
             limits: *limits,
             this: OnceCell::new(),
             state: Cell::new(DeviceState::Starting),
-            has_run: Cell::new(false),
             stopping: Cell::new(false),
             reset: ResetRequest::default(),
             info: Cell::new(None),

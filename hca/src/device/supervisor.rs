@@ -28,9 +28,8 @@ const ORDERLY_STOP_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Ends after a shutdown, when the card does no more DMA.
 pub async fn run<'m, F: Family<'m>>(device: &Device<'m, F>, task: Task<'_>) {
-    assert!(!device.has_run.replace(true), "the driver runs only once");
     let supervisor = Supervisor { device, task };
-    let mut life = pin!(supervisor.open_and_drive());
+    let mut life = pin!(supervisor.live());
     poll_fn(|context| {
         let was_polled = device.family.is_polled();
         let progress = device.waker.poll(life.as_mut(), context);
@@ -49,9 +48,9 @@ struct Supervisor<'a, 'm, F: Family<'m>> {
 }
 
 impl<'m, F: Family<'m>> Supervisor<'_, 'm, F> {
-    async fn open_and_drive(&self) {
+    async fn live(&self) {
         let device = self.device;
-        match device.family.open() {
+        match device.function.take().expect("the driver runs only once") {
             Ok(mut function) => {
                 self.drive(&mut function).await;
                 device.family.release(function);

@@ -78,7 +78,8 @@ pub trait Card<'m> {
     /// The whole pages that the family's own rings take from the pool.
     fn own_ring_bytes(limits: &Limits) -> usize;
 
-    /// Takes the PCI function, or says why the family cannot run it.
+    /// Takes the PCI function, or says why the family cannot run it. It begins the first
+    /// `reset` if it can, so that the card's wait passes while the node is built.
     fn open(&self) -> Result<Self::Function, Fault>;
     /// After `Ok` the card has forgotten all memory and does no DMA. It is never dropped midway.
     async fn reset(&self, function: &mut Self::Function, task: Task<'_>) -> Result<(), Fault>;

@@ -6,21 +6,26 @@
 //! method changes. What the card changes with no event, in a register or in memory, is read between
 //! [`Worker::sleep`]s.
 
+use core::any::type_name_of_val;
 use core::cell::Cell;
+use core::future::poll_fn;
 use core::pin::Pin;
-use core::task::{Context, Poll};
+use core::task::{Context, Poll, Waker};
 
 use crate::types::{Fault, Refusal};
-use crate::{Duration, Instant, Schedule, Task, TimedOut, WaitQueue};
+use crate::{Duration, Instant, Schedule, Task, TimedOut};
 
 /// The most polls of the driver's task in one round.
 const PASSES_MAX: usize = 4;
 
-/// Where every wait of one card's driver is queued.
+/// Wakes one card's driver. All its waits are in one task, so none of them needs a waker.
 pub struct DriverWaker<'m> {
     schedule: &'m Schedule,
-    waits: WaitQueue,
-    /// A worker's wait has ended in this pass.
+    /// From the end of a poll until it is woken.
+    task: Cell<Option<Waker>>,
+    /// Something other than [`Self::wake`] has caused this poll.
+    is_unwoken: Cell<bool>,
+    /// What a wait depends on may have changed in this pass.
     has_advanced: Cell<bool>,
 }
 
@@ -28,7 +33,8 @@ impl<'m> DriverWaker<'m> {
     pub fn new(schedule: &'m Schedule) -> Self {
         Self {
             schedule,
-            waits: WaitQueue::default(),
+            task: Cell::new(None),
+            is_unwoken: Cell::new(false),
             has_advanced: Cell::new(false),
         }
     }
@@ -40,13 +46,20 @@ impl<'m> DriverWaker<'m> {
         mut task: Pin<&mut impl Future<Output = ()>>,
         context: &mut Context<'_>,
     ) -> Poll<()> {
+        self.is_unwoken.set(self.task.take().is_some());
         for _ in 0..PASSES_MAX {
-            let progress = task.as_mut().poll(context);
-            if !self.has_advanced.take() || progress.is_ready() {
-                return progress;
+            self.has_advanced.set(false);
+            if task.as_mut().poll(context).is_ready() {
+                return Poll::Ready(());
+            }
+            if !self.has_advanced.get() {
+                break;
             }
         }
-        self.wake();
+        self.task.set(Some(context.waker().clone()));
+        if self.has_advanced.get() {
+            self.wake();
+        }
         Poll::Pending
     }
 
@@ -54,7 +67,10 @@ impl<'m> DriverWaker<'m> {
     #[inline(never)]
     pub fn wake(&self) {
         self.schedule.poll_again();
-        self.waits.wake_all();
+        self.has_advanced.set(true);
+        if let Some(task) = self.task.take() {
+            task.wake();
+        }
     }
 
     /// When this round began.
@@ -117,10 +133,19 @@ impl<'a> Worker<'a> {
     }
 
     /// Tries `ready` now, and whenever the driver is woken.
-    pub async fn until<T>(self, ready: impl FnMut() -> Option<T>) -> T {
-        let output = self.task.wait(&self.waker.waits, ready).await;
-        self.waker.has_advanced.set(true);
-        output
+    pub fn until<T>(self, mut ready: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+        let (waker, mut has_waited) = (self.waker, false);
+        poll_fn(move |_| {
+            let Some(output) = ready() else {
+                has_waited = true;
+                return Poll::Pending;
+            };
+            if has_waited && waker.is_unwoken.get() {
+                waker.schedule.note_unwoken(type_name_of_val(&ready));
+            }
+            waker.has_advanced.set(true);
+            Poll::Ready(output)
+        })
     }
 
     /// The same, and a last time at `deadline`.

@@ -2,7 +2,7 @@
 
 use crate::pci::{self, retry};
 use crate::types::Fault;
-use crate::{Bar, Duration, Platform, Task};
+use crate::{Bar, Duration, Instant, Platform, Task};
 
 pub const REGISTERS: Bar = Bar(0);
 pub const DOORBELLS: Bar = Bar(2);
@@ -27,9 +27,12 @@ pub struct Chip<'m> {
     has_semaphores: bool,
     /// A reset was written and the card was not seen to come back.
     reset_unfinished: bool,
+    /// Of a reset that has been written and not yet waited for.
+    quiet_until: Option<Instant>,
 }
 
 impl<'m> Chip<'m> {
+    /// It starts the first reset, if the card allows that at once.
     pub fn open(platform: &'m dyn Platform, has_semaphores: bool) -> Result<Self, Fault> {
         let model = pci::model(platform)?.name;
         if platform.bar_len(REGISTERS) < REGISTERS_BYTES {
@@ -43,14 +46,16 @@ impl<'m> Chip<'m> {
                  or turn off SR-IOV in the card",
             ));
         }
-        let chip = Self {
+        let mut chip = Self {
             platform,
             pci: pci::Function::open(platform),
             model,
             has_semaphores,
             reset_unfinished: false,
+            quiet_until: None,
         };
         chip.take_ownership();
+        chip.begin_reset();
         Ok(chip)
     }
 
@@ -71,20 +76,30 @@ impl<'m> Chip<'m> {
     /// After `Ok` the card has forgotten all memory and is not a bus master. Must not be dropped
     /// midway, because the card takes no register access for a while.
     pub async fn reset(&mut self, task: Task<'_>) -> Result<(), Fault> {
-        if self.reset_unfinished {
-            self.restore(task).await?;
+        if self.quiet_until.is_none() {
+            if self.reset_unfinished {
+                self.restore(task).await?;
+            }
+            retry(task, SEMAPHORE_TIMEOUT, || self.begin_reset()).await;
         }
-        let platform = self.platform;
-        let free = || platform.read32(REGISTERS, FLASH_SEMAPHORE) == 0;
-        if self.has_semaphores && !retry(task, SEMAPHORE_TIMEOUT, free).await {
+        let Some(quiet_until) = self.quiet_until.take() else {
             self.pci.forbid_dma();
             return Err(Fault::FlashLocked);
+        };
+        task.sleep_until(quiet_until).await;
+        self.restore(task).await
+    }
+
+    /// False while the flash is locked.
+    fn begin_reset(&mut self) -> bool {
+        let platform = self.platform;
+        if self.has_semaphores && platform.read32(REGISTERS, FLASH_SEMAPHORE) != 0 {
+            return false;
         }
         self.pci.disable_msix();
         platform.write32(REGISTERS, RESET, 1u32.to_be());
-        self.reset_unfinished = true;
-        task.sleep_until(platform.now() + RESET_QUIET).await;
-        self.restore(task).await
+        (self.reset_unfinished, self.quiet_until) = (true, Some(platform.now() + RESET_QUIET));
+        true
     }
 
     async fn restore(&mut self, task: Task<'_>) -> Result<(), Fault> {

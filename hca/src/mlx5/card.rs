@@ -33,12 +33,13 @@ impl<'m> Card<'m> for Mlx5<'m> {
                 "BAR 0 is unassigned or could not be mapped; turn on \"Above 4G decoding\"",
             ));
         }
-        let pci = pci::Function::open(self.platform);
+        let mut pci = pci::Function::open(self.platform);
         if !pci.has_function_reset() {
             return Err(Fault::Unsupported(
                 "it offers no function-level reset; have the hypervisor show it as a PCI Express device",
             ));
         }
+        pci.begin_function_reset();
         Ok(Function { pci, model })
     }
 

@@ -2,7 +2,7 @@
 
 use super::models::{ID, VENDOR};
 use crate::types::Fault;
-use crate::{Bar, Duration, InterruptMessage, Platform, Task};
+use crate::{Bar, Duration, Instant, InterruptMessage, Platform, Task};
 
 const RESET_TIMEOUT: Duration = Duration::from_secs(2);
 /// What PCI Express allows a function for its reset, during which it must be left alone.
@@ -45,8 +45,8 @@ struct Saved {
 pub struct Function<'m> {
     platform: &'m dyn Platform,
     saved: Saved,
-    /// A function-level reset was started, and the function was not seen to come back.
-    reset_unfinished: bool,
+    /// Of a function-level reset from which the function has not been seen to come back.
+    quiet_until: Option<Instant>,
 }
 
 impl<'m> Function<'m> {
@@ -66,7 +66,7 @@ impl<'m> Function<'m> {
         let function = Self {
             platform,
             saved,
-            reset_unfinished: false,
+            quiet_until: None,
         };
         function.set_command(platform.config_read(COMMAND) & BUS_MASTER);
         function
@@ -121,27 +121,52 @@ impl<'m> Function<'m> {
         capability(self.platform, PCIE).is_some_and(offers)
     }
 
+    /// Starts what [`Self::reset_function`] ends, unless that would take a wait.
+    pub fn begin_function_reset(&mut self) {
+        if let Ok(control) = self.silence()
+            && self.is_quiet(control)
+        {
+            self.write_function_reset(control);
+        }
+    }
+
     /// Resets this function alone (FLR). After `Ok` it has forgotten all memory and is not a bus
     /// master. Must not be dropped midway.
     pub async fn reset_function(&mut self, task: Task<'_>) -> Result<(), Fault> {
-        let platform = self.platform;
-        if !self.reset_unfinished {
-            let Some(control) = capability(platform, PCIE).map(|base| base + DEVICE_CONTROL) else {
-                return Err(Fault::NoAnswer("its configuration space cannot be read"));
-            };
-            self.forbid_dma();
-            self.disable_msix();
-            // A read that is still unanswered after this never will be.
-            let is_quiet = || platform.config_read(control) & TRANSACTIONS_PENDING == 0;
-            retry(task, PENDING_TIMEOUT, is_quiet).await;
-            let value = platform.config_read(control) & CONTROL_HALF;
-            platform.config_write(control, value | START_FUNCTION_RESET);
-            self.reset_unfinished = true;
-            task.sleep_until(platform.now() + FUNCTION_RESET_TIME).await;
-        }
+        let quiet_until = match self.quiet_until {
+            Some(time) => time,
+            None => {
+                let control = self.silence()?;
+                // A read that is still unanswered after this never will be.
+                retry(task, PENDING_TIMEOUT, || self.is_quiet(control)).await;
+                self.write_function_reset(control)
+            }
+        };
+        task.sleep_until(quiet_until).await;
         self.restore(task).await?;
-        self.reset_unfinished = false;
+        self.quiet_until = None;
         Ok(())
+    }
+
+    /// Stops new transactions, and gives the offset of the device control.
+    fn silence(&self) -> Result<u16, Fault> {
+        let base = capability(self.platform, PCIE);
+        let base = base.ok_or(Fault::NoAnswer("its configuration space cannot be read"))?;
+        self.forbid_dma();
+        self.disable_msix();
+        Ok(base + DEVICE_CONTROL)
+    }
+
+    fn is_quiet(&self, control: u16) -> bool {
+        self.platform.config_read(control) & TRANSACTIONS_PENDING == 0
+    }
+
+    /// Gives the time until which the function must be left alone.
+    fn write_function_reset(&mut self, control: u16) -> Instant {
+        let platform = self.platform;
+        let value = platform.config_read(control) & CONTROL_HALF;
+        platform.config_write(control, value | START_FUNCTION_RESET);
+        *(self.quiet_until).insert(platform.now() + FUNCTION_RESET_TIME)
     }
 
     /// Waits for the card to come back from a reset, and restores its configuration without DMA.

@@ -95,6 +95,10 @@ impl Schedule {
         self.unwoken.take()
     }
 
+    pub(crate) fn note_unwoken(&self, name: &'static str) {
+        self.unwoken.update(|first| first.or(Some(name)));
+    }
+
     fn poll_timer(&self, timer: Pin<&Waiter<'_, TimerQueue>>, context: &Context<'_>) -> Poll<()> {
         if self.now() >= timer.key() {
             return Poll::Ready(());
@@ -221,7 +225,7 @@ impl<T, F: FnMut() -> Option<T>> Future for Wait<'_, '_, F> {
             return Poll::Pending;
         };
         if is_unwoken && !this.waiter.is_for(&this.schedule.every_round) {
-            (this.schedule.unwoken).update(|first| first.or(Some(type_name::<F>())));
+            this.schedule.note_unwoken(type_name::<F>());
         }
         this.waiter.leave();
         Poll::Ready(output)

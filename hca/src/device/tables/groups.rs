@@ -3,7 +3,9 @@
 use crate::family::DriverWaker;
 use crate::ib::Gid;
 use crate::types::{Error, Qp};
-use crate::{Arena, Id, OutOfMemory, Pool, Usage};
+use crate::{Arena, Id, Limits, OutOfMemory, Pool, Usage};
+
+const NAME: &str = "multicast attachments";
 
 /// One QP in one group.
 #[derive(Clone, Copy)]
@@ -19,6 +21,8 @@ pub struct Attachment {
 pub struct GroupTable<'m> {
     waker: &'m DriverWaker<'m>,
     attachments: Pool<'m, Attachment>,
+    /// How many of them each QP has, by its slot. Most have none, and so cause no scan.
+    counts: &'m mut [u32],
     /// Some attachment may need work.
     changed: bool,
 }
@@ -27,11 +31,12 @@ impl<'m> GroupTable<'m> {
     pub fn new(
         arena: &mut Arena<'m>,
         waker: &'m DriverWaker<'m>,
-        capacity: usize,
+        limits: &Limits,
     ) -> Result<Self, OutOfMemory> {
         Ok(Self {
             waker,
-            attachments: Pool::new(arena, "multicast attachments", capacity)?,
+            attachments: Pool::new(arena, NAME, limits.groups)?,
+            counts: arena.slice(NAME, limits.qps, |_| 0)?,
             changed: false,
         })
     }
@@ -49,6 +54,7 @@ impl<'m> GroupTable<'m> {
                 is_in_card: false,
                 awaited: true,
             })?;
+            self.counts[qp.index()] += 1;
         }
         self.look_again(qp);
         Ok(())
@@ -56,6 +62,9 @@ impl<'m> GroupTable<'m> {
 
     /// From `group`, or from all.
     pub fn detach(&mut self, qp: Id<Qp>, group: Option<Gid>) {
+        if !self.has_any(qp) {
+            return;
+        }
         for (_, it) in self.attachments.iter_mut() {
             if it.qp == qp && group.is_none_or(|group| group == it.group) {
                 (it.wanted, it.awaited) = (false, false);
@@ -73,7 +82,7 @@ impl<'m> GroupTable<'m> {
     }
 
     pub fn has_any(&self, qp: Id<Qp>) -> bool {
-        self.attachments.iter().any(|(_, it)| it.qp == qp)
+        self.counts.get(qp.index()).is_some_and(|&count| count != 0)
     }
 
     /// The next attachment that needs work, and for whose QP `ready` gives something.
@@ -105,12 +114,17 @@ impl<'m> GroupTable<'m> {
     pub fn end_detach(&mut self, id: Id<Attachment>) {
         match self.attachments.get_mut(id) {
             Some(it) if it.wanted => it.is_in_card = false,
-            _ => _ = self.attachments.remove(id),
+            Some(it) => {
+                self.counts[it.qp.index()] -= 1;
+                self.attachments.remove(id);
+            }
+            None => {}
         }
     }
 
     pub fn clear(&mut self) {
         self.attachments.drain(drop);
+        self.counts.fill(0);
     }
 
     pub fn usage(&self) -> Usage {

@@ -90,7 +90,7 @@ impl<'m, F: Family<'m>> Tables<'m, F> {
             cq_seats: Seats::new(arena, "completion queues", limits.cqs)?,
             qp_seats: Seats::new(arena, "queue pairs", limits.qps)?,
             ports: PortTable::new(waker),
-            groups: GroupTable::new(arena, waker, limits.groups)?,
+            groups: GroupTable::new(arena, waker, limits)?,
             mads: MadQueues::new(arena, waker, limits.mads)?,
             jobs: Fifo::new(arena, "driver jobs", jobs)?,
             events: EventQueue::new(arena, waker)?,

@@ -2,12 +2,14 @@
 
 use core::ops::RangeInclusive;
 
+use heapless::Vec;
 use pci_types::{CommandRegister, ConfigRegionAccess, PciAddress, PciHeader};
 use x86_64::instructions::port::Port;
 
 use crate::acpi::McfgEntry;
 use crate::memory::{self, Access};
 
+const BUSES_MAX: usize = 256;
 const DEVICES_PER_BUS: u8 = 32;
 const FUNCTIONS_PER_DEVICE: u8 = 8;
 const MAPPED_FUNCTION_BYTES: u16 = 4096;
@@ -18,11 +20,11 @@ const DATA_PORT: u16 = 0xcfc;
 const PORT_ENABLE: u32 = 1 << 31;
 const COMMAND_OFFSET: u16 = 0x04;
 
-/// A range of buses, and the way to their configuration space.
+/// The buses of a range that have a device, and the way to their configuration space.
 #[derive(Clone)]
 pub struct Segment {
     number: u16,
-    buses: RangeInclusive<u8>,
+    buses: Vec<u8, BUSES_MAX>,
     /// Where bus 0 would be mapped.
     mapped: Option<u64>,
 }
@@ -50,11 +52,7 @@ impl Segment {
             address.write(PORT_ENABLE);
             address.read()
         };
-        (echoed == PORT_ENABLE).then_some(Self {
-            number: 0,
-            buses: 0..=u8::MAX,
-            mapped: None,
-        })
+        (echoed == PORT_ENABLE).then(|| Self::scan(0, 0..=u8::MAX, None))
     }
 
     pub fn map(entry: &McfgEntry) -> Option<Self> {
@@ -63,20 +61,34 @@ impl Segment {
         let start = entry.base.checked_add(skipped)?;
         let bytes = buses.len() as u64 * MAPPED_BUS_BYTES;
         let mapped = memory::map(start, bytes, Access::Uncached).ok()?.as_ptr() as u64;
-        Some(Self {
-            number: entry.segment,
+        Some(Self::scan(
+            entry.segment,
             buses,
-            mapped: Some(mapped.wrapping_sub(skipped)),
-        })
+            Some(mapped.wrapping_sub(skipped)),
+        ))
     }
 
-    /// Every function that is present. All buses are tried, because a server has several root
-    /// buses and only AML lists them.
+    /// All buses are tried, because a server has several root buses and only AML lists them.
+    fn scan(number: u16, range: RangeInclusive<u8>, mapped: Option<u64>) -> Self {
+        let buses = Vec::new();
+        let empty = Self {
+            number,
+            buses,
+            mapped,
+        };
+        let has_device = |&bus: &u8| {
+            (0..DEVICES_PER_BUS).any(|device| empty.function(bus, device, 0).is_present())
+        };
+        let buses = range.filter(has_device).collect();
+        Self { buses, ..empty }
+    }
+
+    /// Every function that is present.
     pub fn functions(&self) -> impl Iterator<Item = Function> {
         let slots = self
             .buses
-            .clone()
-            .flat_map(|bus| (0..DEVICES_PER_BUS).map(move |at| (bus, at)));
+            .iter()
+            .flat_map(|&bus| (0..DEVICES_PER_BUS).map(move |at| (bus, at)));
         slots.flat_map(move |(bus, device)| {
             let first = self.function(bus, device, 0);
             let count = match first.is_present() {
