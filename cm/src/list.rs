@@ -28,30 +28,40 @@ impl List {
 }
 
 /// One link for each slot of a pool, so a slot is in at most one of the lists that share them.
-pub(crate) struct Links<'m>(&'m mut [Link]);
+pub(crate) struct Links<'m> {
+    links: &'m mut [Link],
+    listed: usize,
+}
 
 impl<'m> Links<'m> {
     pub fn new(arena: &mut Arena<'m>, name: &'static str, len: usize) -> Result<Self, OutOfMemory> {
-        arena.slice(name, len, |_| Link::default()).map(Self)
+        let links = arena.slice(name, len, |_| Link::default())?;
+        Ok(Self { links, listed: 0 })
+    }
+
+    /// Whether all its lists are.
+    pub fn is_empty(&self) -> bool {
+        self.listed == 0
     }
 
     /// Does nothing if the slot is listed already.
     pub fn push(&mut self, list: &mut List, index: usize) {
-        if self.0[index].listed {
+        if self.links[index].listed {
             return;
         }
         let slot = Some(index as u32);
-        self.0[index] = Link {
+        self.links[index] = Link {
             previous: list.last,
             next: None,
             listed: true,
         };
         match list.last {
-            Some(last) => self.0[last as usize].next = slot,
+            Some(last) => self.links[last as usize].next = slot,
             None => list.first = slot,
         }
         list.last = slot;
         list.len += 1;
+        self.listed += 1;
     }
 
     /// The slot must be in `list` or in none.
@@ -60,19 +70,20 @@ impl<'m> Links<'m> {
             previous,
             next,
             listed: true,
-        } = core::mem::take(&mut self.0[index])
+        } = core::mem::take(&mut self.links[index])
         else {
             return;
         };
         match previous {
-            Some(previous) => self.0[previous as usize].next = next,
+            Some(previous) => self.links[previous as usize].next = next,
             None => list.first = next,
         }
         match next {
-            Some(next) => self.0[next as usize].previous = previous,
+            Some(next) => self.links[next as usize].previous = previous,
             None => list.last = previous,
         }
         list.len -= 1;
+        self.listed -= 1;
     }
 
     pub fn pop(&mut self, list: &mut List) -> Option<usize> {

@@ -348,6 +348,10 @@ impl<'m, O: Copy> Transactions<'m, O> {
         self.queues[queue.index()].len() > 0
     }
 
+    pub fn has_any_queued(&self) -> bool {
+        !self.links.is_empty()
+    }
+
     /// Takes the MAD that has waited longest in `queue`.
     pub fn next_queued(&mut self, queue: Queue) -> Option<Outgoing> {
         let index = self.links.pop(&mut self.queues[queue.index()])?;

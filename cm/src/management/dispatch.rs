@@ -159,12 +159,16 @@ impl<'m> Management<'m> {
     }
 
     pub(super) fn can_send_any(&self) -> bool {
-        self.queues().any(|queue| self.can_send(queue))
+        self.context.transactions.has_any_queued()
+            && self.queues().any(|queue| self.can_send(queue))
     }
 
     /// Sends what is queued: as much as each QP has room for, and a budget of local SMPs.
     pub(super) fn send_queued(&mut self, is_ours: IsOurs) {
         for queue in self.queues() {
+            if !self.context.transactions.has_any_queued() {
+                break;
+            }
             let mut local_left = BUDGET;
             while local_left > 0
                 && self.can_send(queue)

@@ -99,10 +99,10 @@ impl Management<'_> {
         // Answers to an application's own queries must not take the room of the requests to come.
         self.sma.step(&mut self.context);
         self.transport.open_due(now, &mut self.context.counters);
-        for qp in self.transport.qps() {
-            if self.transport.must_poll(qp) {
-                self.poll(qp, is_ours);
-            }
+        let mut polled = None;
+        while let Some(qp) = self.transport.next_to_poll(polled) {
+            self.poll(qp, is_ours);
+            polled = Some(qp);
         }
         self.run_timers();
         self.send_queued(is_ours);

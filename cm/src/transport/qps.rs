@@ -119,7 +119,7 @@ impl<'m, T> Transport<'m, T> {
         (0..self.first_sender()).map(MadQpId::at)
     }
 
-    pub fn qps(&self) -> impl Iterator<Item = MadQpId> + use<T> {
+    fn qps(&self) -> impl Iterator<Item = MadQpId> + use<T> {
         (self.queues()).chain((self.first_sender()..self.qps.len()).map(MadQpId::sender))
     }
 
@@ -183,10 +183,9 @@ impl<'m, T> Transport<'m, T> {
 
     /// Opens the QPs whose time has come.
     pub fn open_due(&mut self, now: Instant, counters: &mut Counters) {
-        for id in self.qps() {
-            let is_due = self.qps[id.index()]
-                .opens_at()
-                .is_some_and(|due| due <= now);
+        for index in 0..self.qps.len() {
+            let qp = &self.qps[index];
+            let (id, is_due) = (qp.id, qp.opens_at().is_some_and(|due| due <= now));
             if is_due && self.open(id).is_err() {
                 self.rebuild(id, now, counters);
             }
@@ -279,8 +278,10 @@ impl<'m, T> Transport<'m, T> {
         Some(ticket)
     }
 
-    pub fn must_poll(&self, id: MadQpId) -> bool {
-        self.qps[id.index()].must_poll
+    /// The first QP after `last` that may have completions.
+    pub fn next_to_poll(&self, last: Option<MadQpId>) -> Option<MadQpId> {
+        let mut rest = self.qps.iter().skip(last.map_or(0, |id| id.index() + 1));
+        rest.find(|qp| qp.must_poll).map(|qp| qp.id)
     }
 
     /// Fetches a batch of completions. Give each to [`Self::complete`], and then call

@@ -93,6 +93,11 @@ impl IpHeader {
             source: U128::new(source),
             destination: U128::new(destination),
         };
-        Ok(layout.as_bytes().iter().chain(data).copied().collect())
+        let mut bytes = heapless::Vec::new();
+        for part in [layout.as_bytes(), data] {
+            // The length has been checked.
+            _ = bytes.extend_from_slice(part);
+        }
+        Ok(bytes)
     }
 }

@@ -9,7 +9,7 @@
 use core::any::type_name_of_val;
 use core::cell::Cell;
 use core::future::poll_fn;
-use core::pin::Pin;
+use core::pin::{Pin, pin};
 use core::task::{Context, Poll, Waker};
 
 use crate::types::{Fault, Refusal};
@@ -27,6 +27,8 @@ pub struct DriverWaker<'m> {
     is_unwoken: Cell<bool>,
     /// What a wait depends on may have changed in this pass.
     has_advanced: Cell<bool>,
+    /// A bit for each worker whose command has been found in flight in this poll.
+    busy: Cell<u32>,
 }
 
 impl<'m> DriverWaker<'m> {
@@ -36,6 +38,7 @@ impl<'m> DriverWaker<'m> {
             task: Cell::new(None),
             is_unwoken: Cell::new(false),
             has_advanced: Cell::new(false),
+            busy: Cell::new(0),
         }
     }
 
@@ -47,6 +50,7 @@ impl<'m> DriverWaker<'m> {
         context: &mut Context<'_>,
     ) -> Poll<()> {
         self.is_unwoken.set(self.task.take().is_some());
+        self.busy.set(0);
         for _ in 0..PASSES_MAX {
             self.has_advanced.set(false);
             if task.as_mut().poll(context).is_ready() {
@@ -156,6 +160,31 @@ impl<'a> Worker<'a> {
     ) -> Result<T, TimedOut> {
         let outcome = self.task.by(deadline, self.until(ready)).await;
         outcome.inspect_err(|_| self.waker.has_advanced.set(true))
+    }
+
+    /// The same, for the end of the worker's command, which only the DPC can bring.
+    pub fn until_ended<T>(
+        self,
+        deadline: Instant,
+        mut ended: impl FnMut() -> Option<T>,
+    ) -> impl Future<Output = Result<T, TimedOut>> {
+        self.until_by(deadline, move || {
+            let outcome = ended();
+            let bit = u32::from(outcome.is_none()) << self.index;
+            self.waker.busy.update(|all| all | bit);
+            outcome
+        })
+    }
+
+    /// Runs all that this worker does, and leaves it out of a poll's later passes while it waits
+    /// for a command.
+    pub async fn run<T>(self, work: impl AsyncFnOnce() -> T) -> T {
+        let mut work = pin!(work());
+        poll_fn(|context| match self.waker.busy.get() >> self.index & 1 {
+            0 => work.as_mut().poll(context),
+            _ => Poll::Pending,
+        })
+        .await
     }
 
     pub async fn sleep(self, span: Duration) {

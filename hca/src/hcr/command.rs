@@ -267,7 +267,7 @@ impl<'a, 'm> Channel<'a, 'm> {
         };
         match self
             .worker
-            .until_by(self.worker.now() + self.hcr.timeout(), ended)
+            .until_ended(self.worker.now() + self.hcr.timeout(), ended)
             .await
         {
             Ok(outcome) => outcome,

@@ -237,7 +237,7 @@ impl<'a, 'm> Channel<'a, 'm> {
         let (started, limit) = (worker.now(), commands.timeout());
         if commands.by_event.get() {
             let has_ended = || (commands.in_flight.get() >> index & 1 == 0).then_some(());
-            return worker.until_by(started + limit, has_ended).await.is_ok();
+            return worker.until_ended(started + limit, has_ended).await.is_ok();
         }
         while commands.card_owns(index) {
             let waited = worker.now() - started;

@@ -6,10 +6,11 @@ use crate::device::tables::Job;
 use crate::family::{Family, Worker};
 
 pub async fn work<'m, F: Family<'m>>(device: &Device<'m, F>, worker: Worker<'_>) -> ! {
-    loop {
+    let jobs = async || loop {
         match worker.until(|| device.tables().jobs.pop()).await {
             Job::Object(object) => objects::reconcile(device, worker, object).await,
             Job::Qp(qp) => qps::reconcile(device, worker, qp).await,
         }
-    }
+    };
+    worker.run(jobs).await
 }

@@ -3,8 +3,8 @@
 use ironband_cm::Management;
 use ironband_hca::ib::{AddressVector, Pkey, Port, Qpn};
 use ironband_hca::verbs::{
-    Ah, Completion, CompletionQueue, Cq, Event, Pd, Qp, QpEvent, QpKind, QpSpec, ReceiveQueue,
-    ReceiveSide, SendQueue, Transition, Verbs,
+    Ah, Completion, CompletionQueue, Cq, Event, Pd, Qp, QpEvent, QpKind, QpSpec, QpState,
+    ReceiveQueue, ReceiveSide, SendQueue, Transition, Verbs,
 };
 use ironband_hca::{Arena, Handle, Id, Map, OutOfMemory, Pool, Usage};
 
@@ -297,7 +297,10 @@ impl<'m> Endpoints<'m> {
             Event::QueueFailed(_) => {
                 (endpoint.broken, endpoint.queue_failed) = (Some(Error::Broken), true)
             }
-            Event::Closed(_) => endpoint.unconfirmed = endpoint.unconfirmed.saturating_sub(1),
+            // No call waits for the first step of a connect, or for part of a close.
+            Event::Qp(_, QpEvent::Settled(Ok(()))) if is_on_its_way(self.verbs, endpoint) => return,
+            Event::Closed(_) if endpoint.unconfirmed > 1 => return endpoint.unconfirmed -= 1,
+            Event::Closed(_) => endpoint.unconfirmed = 0,
             _ => {}
         }
         self.wake(id);
@@ -429,4 +432,10 @@ impl<'m> Endpoints<'m> {
             clients.remove_object(endpoint.client);
         }
     }
+}
+
+/// Whether the endpoint's QP is between its reset and being ready to send.
+fn is_on_its_way(verbs: &dyn Verbs<'_>, endpoint: &EndpointSlot) -> bool {
+    let state = endpoint.qp.as_ref().map(|qp| verbs.qp_state(qp.id()));
+    matches!(state, Some(Ok(QpState::Init | QpState::ReadyToReceive)))
 }
