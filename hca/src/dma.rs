@@ -161,8 +161,8 @@ unsafe fn copy_short(from: NonNull<u8>, to: NonNull<u8>, len: usize) {
         (to.add(len - piece)).copy_from_nonoverlapping(from.add(len - piece), piece);
     };
     if len > 32 {
-        // SAFETY: the caller vouches for it.
         if len > 64 {
+            // SAFETY: the caller vouches for it.
             unsafe { to.copy_from_nonoverlapping(from, len) }
         } else {
             ends(32)

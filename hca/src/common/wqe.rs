@@ -108,7 +108,8 @@ pub fn suits_blueflame<A>(work: &Work<'_, '_, A>, kind: QpKind) -> bool {
 /// How many segments hold a WQE of `len` bytes.
 #[inline]
 pub fn segments(len: usize) -> u32 {
-    ((len + SEGMENT - 1) / SEGMENT) as u32
+    // It cannot overflow, which `div_ceil` would spend instructions on.
+    ((len + SEGMENT - 1) >> SEGMENT.ilog2()) as u32
 }
 
 #[inline]

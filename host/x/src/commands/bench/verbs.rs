@@ -96,8 +96,8 @@ fn call(phase: &Phase, at: usize) -> f64 {
     median(phase.rounds.iter().map(|round| round[at] as f64))
 }
 
-/// Medians leave out the rounds that a timer interrupts. The lower quartile leaves out the windows
-/// in which the driver looks at the card's health.
+/// Medians leave out the rounds that a timer interrupts. The cheapest window is one in which the
+/// driver has not also looked at the card's health.
 fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
     let mut transactions = Vec::new();
     for _ in CASES {
@@ -110,11 +110,8 @@ fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
             readings.push((messages, counts.bus_transactions() as f64));
         }
         let windows = readings.array_windows();
-        let mut windows: Vec<_> = windows
-            .map(|[from, to]| (to.1 - from.1) / (to.0 - from.0))
-            .collect();
-        windows.sort_by(f64::total_cmp);
-        transactions.push(windows[WINDOWS / 4]);
+        let each = windows.map(|[from, to]| (to.1 - from.1) / (to.0 - from.0));
+        transactions.push(each.fold(f64::NAN, f64::min));
     }
     lab.line(node, "bench: done")?;
     let phases = counter.phases()?;
