@@ -1,5 +1,6 @@
 //! Sockets on whole nodes: what needs the link, the settings or the node's shutdown.
 
+mod cost;
 mod nal;
 mod replies;
 mod shutdown;

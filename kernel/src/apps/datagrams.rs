@@ -130,15 +130,19 @@ impl Exchange<'_, '_, '_> {
     fn advance(&mut self, now: Instant) -> Result<Option<Instant>, Error> {
         self.take_replies()?;
         self.take_notices()?;
-        let give_up_at = self.give_up(now);
+        let mut give_up_at = self.give_up(now);
+        if self.may_send() && now >= self.run.next_send {
+            let again_at = self.send(now)?;
+            if self.may_send() {
+                return Ok(Some(again_at));
+            }
+            give_up_at = self.give_up(now);
+        }
         if !self.may_send() {
             let listen_until = (self.group_sends.recent()).map(|&last| last + self.run.timeout());
             return Ok(give_up_at.or(listen_until.filter(|&until| now < until)));
         }
-        if now < self.run.next_send {
-            return Ok(Instant::earliest(give_up_at, Some(self.run.next_send)));
-        }
-        self.send(now).map(Some)
+        Ok(Instant::earliest(give_up_at, Some(self.run.next_send)))
     }
 
     fn latest(&self) -> u16 {

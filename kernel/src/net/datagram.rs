@@ -5,8 +5,9 @@ use core::net::IpAddr;
 
 use ironband_hca::{Arena, Fifo, OutOfMemory};
 use smoltcp::phy::{ChecksumCapabilities, TxToken};
-use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv4Repr};
-use smoltcp::wire::{Ipv6Packet, Ipv6Repr};
+use smoltcp::wire::{
+    IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv4Repr, Ipv6Packet, Ipv6Repr,
+};
 
 use super::notices::Notice;
 use super::packets::Packets;
@@ -17,8 +18,8 @@ pub(super) const HEADER_BYTES: usize = 8;
 /// Datagrams that a socket queues in each direction.
 pub(super) const QUEUE_DEPTH: usize = 127;
 const NOTICES_MAX: usize = 64;
-/// IPv4's with all its options is the longest.
-const IP_HEADER_BYTES_MAX: usize = 60;
+/// So that headers take none of the room that is meant for payloads.
+const HEADROOM_BYTES: usize = QUEUE_DEPTH * (IPV6_HEADER_LEN + HEADER_BYTES);
 /// Keeps multicast on the link (RFC 1112, section 6.1).
 const MULTICAST_HOPS: u8 = 1;
 
@@ -136,7 +137,7 @@ impl<'m> Datagrams<'m> {
     pub(super) fn new(arena: &mut Arena<'m>, bytes: Option<usize>) -> Result<Self, OutOfMemory> {
         let mut queue = || match bytes {
             Some(bytes) => {
-                let ring = buffer(arena, bytes + IP_HEADER_BYTES_MAX + HEADER_BYTES)?;
+                let ring = buffer(arena, bytes + HEADROOM_BYTES)?;
                 Packets::new(arena, ring, QUEUE_DEPTH)
             }
             None => Packets::new(arena, &mut [], 0),

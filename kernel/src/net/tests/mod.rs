@@ -248,6 +248,51 @@ fn a_datagram_survives_a_small_buffer_a_full_link_and_its_socket() {
 }
 
 #[test]
+fn a_queued_datagram_goes_with_its_address_and_the_others_stay() {
+    let pair = Pair::new();
+    let sender = pair.sockets(0).udp_bind(0).unwrap();
+    let receiver = pair.sockets(1).udp_bind(5000).unwrap();
+    pair.wires.borrow_mut()[0].jammed = true;
+    for (number, peer) in (0..).zip([V6[1], V4[1], V6[1], V4[1]]) {
+        pair.run(sender.send_to(&[number], SocketAddr::new(peer, 5000)))
+            .unwrap();
+    }
+    let mut addresses = Addresses::default();
+    addresses.ipv4 = "192.0.2.1/24".parse().ok();
+    pair.nets[0].borrow_mut().set_addresses(addresses);
+    pair.wires.borrow_mut()[0].jammed = false;
+    pair.sleep(1);
+    let next = || receiver.try_receive_with(|data, _| Ok(data[0])).unwrap();
+    assert!(core::iter::from_fn(next).eq([1, 3]));
+    assert_eq!(pair.wires.borrow()[0].log.len(), 2);
+}
+
+#[test]
+fn a_queue_holds_127_datagrams_that_fit_its_size_and_a_sender_waits_for_room() {
+    let (pair, peer) = (Pair::new(), SocketAddr::new(V6[1], 5000));
+    let datagram = data(pair::LIMITS.datagram_buffer_bytes / 127);
+    let sender = pair.sockets(0).udp_bind(0).unwrap();
+    let receiver = pair.sockets(1).udp_bind(5000).unwrap();
+    pair.wires.borrow_mut()[0].jammed = true;
+    for _ in 0..127 {
+        assert_eq!(
+            pair.within(1, sender.send_to(&datagram, peer)),
+            Some(Ok(()))
+        );
+    }
+    assert_eq!(pair.within(1, sender.send_to(&datagram, peer)), None);
+    pair.wires.borrow_mut()[0].jammed = false;
+    assert_eq!(
+        pair.within(1, sender.send_to(&datagram, peer)),
+        Some(Ok(()))
+    );
+    pair.sleep(1);
+    let next = || receiver.try_receive_with(|data, _| Ok(data == datagram));
+    assert!(core::iter::from_fn(|| next().unwrap()).eq([true; 127]));
+    assert_eq!(pair.counter(1, "drop_socket_queue_full"), 1);
+}
+
+#[test]
 fn every_datagram_of_a_flood_is_queued_or_counted() {
     for size in [0, 100, 30_000] {
         let pair = Pair::new();
