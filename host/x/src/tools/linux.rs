@@ -148,7 +148,8 @@ pub(crate) fn bare_initramfs(family: Family, script: &str) -> Result<PathBuf> {
     Ok(folder.join("initramfs"))
 }
 
-/// Compiles one C file for the guest, against its libibverbs, librdmacm and libibumad.
+/// Compiles one C file for the guest, against its libibverbs, librdmacm and libibumad, and against
+/// UCX if it includes that.
 pub(crate) fn compile(source: &Path, program: &Path) -> Result<()> {
     let packages = [
         "libc6-dev",
@@ -167,5 +168,12 @@ pub(crate) fn compile(source: &Path, program: &Path) -> Result<()> {
     cc.args(["-Xlinker", "-rpath-link", "-Xlinker"])
         .arg(&libraries);
     cc.arg(source).arg("-o").arg(program);
+    if fs::read_to_string(source).is_ok_and(|text| text.contains("#include <uct/")) {
+        // Its own dependencies are large, and only the guest needs them.
+        let ucx = debian::unpack("ucx-headers", &["libucx-dev", "libucx0"], Depends::Without)?;
+        cc.arg("-isystem").arg(ucx.path("usr/include"));
+        cc.arg("-L").arg(ucx.path(LIBRARIES));
+        cc.args(["-Wl,--allow-shlib-undefined", "-luct", "-lucs"]);
+    }
     process::output(cc.args(["-libverbs", "-lrdmacm", "-libumad", "-lpthread"])).map(drop)
 }

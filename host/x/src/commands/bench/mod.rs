@@ -13,6 +13,7 @@ mod rpc;
 mod scale;
 mod sm;
 mod tcp;
+mod ucx;
 mod udp;
 mod verbs;
 

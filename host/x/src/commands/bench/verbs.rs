@@ -6,6 +6,7 @@ use ironband_model::Family;
 use super::counter::{CALLS, Counter, Phase};
 use super::report::{INSTRUCTIONS, Row, median};
 use super::rig::{Bench, Guest, Rig, address, number, require};
+use super::ucx;
 
 /// In the order in which the guests run them, with the messages in a batch, and the locks that
 /// the mlx4 provider takes for it: one in each call, and one for BlueFlame.
@@ -15,6 +16,8 @@ const CASES: [(&str, u32, u32); 4] = [
     ("inline, alone", 1, 5),
     ("inline, batch of 16", 16, 4),
 ];
+/// UCX posts no batches, and sends a short message inline.
+const LIKE_UCX: &str = CASES[2].0;
 /// The guests print a line before and after each.
 const WINDOWS: usize = 9;
 
@@ -29,7 +32,18 @@ pub(super) fn mlx4(rig: &Rig<'_>) -> Result<Vec<Row>> {
 }
 
 pub(super) fn mlx5(rig: &Rig<'_>) -> Result<Vec<Row>> {
-    compare(rig, Family::Mlx5, Some("verbs_mlx5"))
+    const NAME: &str = "verbs_mlx5";
+    let mut rows = compare(rig, Family::Mlx5, Some(NAME))?;
+    // The short pass spares the download.
+    if let Some(like) = rows
+        .iter()
+        .find(|row| row.case == LIKE_UCX && !rig.args.quick)
+    {
+        let case = format!("{LIKE_UCX}, beside UCX's rc_mlx5");
+        let (ours, theirs) = (like.ours.clone(), vec![ucx::short_message(rig)?]);
+        rows.push(Row::new(NAME, case, INSTRUCTIONS, ours, theirs).detail());
+    }
+    Ok(rows)
 }
 
 pub(super) fn mthca(rig: &Rig<'_>) -> Result<Vec<Row>> {
