@@ -185,12 +185,12 @@ impl<'m> Queues<'m> {
 
     /// Appends completions, as far as `into` has room, and tells the connection manager what they
     /// show: that the peer is there, or that the QP has stopped.
-    #[inline(always)]
+    #[inline]
     pub fn poll(&self, side: Side, into: &mut VecView<Completion<'m>>) -> Result<(), Error> {
         self.take(side, false, into)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(
         &self,
         side: Side,
