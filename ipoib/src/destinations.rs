@@ -87,7 +87,6 @@ impl<'m> Destinations<'m> {
 }
 
 impl Ipoib<'_> {
-    #[inline]
     pub(crate) fn next_hop(&self, destination: IpAddr) -> Option<NextHop> {
         Some(match self.addresses.next_hop(destination)? {
             NextHop::Gateway(gateway) => NextHop::Gateway(

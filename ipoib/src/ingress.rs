@@ -136,7 +136,7 @@ impl<'m> Ipoib<'m> {
         };
         frame.advance(FRAME_HEADER_LEN);
         frame.set_len(ip.len());
-        let Some(ip) = self.plain_layout(ip, &mut frame) else {
+        let Some(ip) = self.strip_extensions(ip, &mut frame) else {
             return;
         };
         let packet = &mut frame[..];
@@ -165,15 +165,10 @@ impl<'m> Ipoib<'m> {
     }
 
     /// The packet's layout without IPv6's extension headers. `None` if it has been dropped.
-    #[inline]
-    fn plain_layout(&mut self, ip: Layout, packet: &mut Buffer<'m>) -> Option<Layout> {
-        match ip.is_ipv4 {
-            true => Some(ip),
-            false => self.strip_extensions(packet),
+    fn strip_extensions(&mut self, ip: Layout, packet: &mut Buffer<'m>) -> Option<Layout> {
+        if ip.is_ipv4 {
+            return Some(ip);
         }
-    }
-
-    fn strip_extensions(&mut self, packet: &mut Buffer<'m>) -> Option<Layout> {
         let ip = match extension::strip(packet) {
             Ok(start) => {
                 packet.advance(start);
@@ -267,7 +262,7 @@ impl<'m> Ipoib<'m> {
             self.counters.rx_drop_malformed += 1;
             return None;
         };
-        let ip = self.plain_layout(ip, &mut packet)?;
+        let ip = self.strip_extensions(ip, &mut packet)?;
         // Fragments could carry neighbour discovery past a switch's filters (RFC 6980).
         let is_discovery =
             nd::is_message(ip, &packet) || !ip.is_ipv4 && icmp::is_redirect(ip, &packet);
