@@ -112,8 +112,8 @@ mod tests {
         for step in 0..100_000u32 {
             match random.below(21) {
                 0 => {
-                    queue.retain(|packet| packet[0] % 3 != 0);
-                    expected.retain(|packet: &vec::Vec<u8>| packet[0] % 3 != 0);
+                    queue.retain(|packet| !packet[0].is_multiple_of(3));
+                    expected.retain(|packet: &vec::Vec<u8>| !packet[0].is_multiple_of(3));
                     has_gaps = true;
                 }
                 1..=10 => assert_eq!(queue.pop(), expected.pop_front().as_deref()),

@@ -153,7 +153,10 @@ impl<'m> Handle<'m> {
 
     /// Changes the socket, and has the DPC and other tasks act on that.
     pub(super) fn change(&self, change: impl FnOnce(&mut Entry<'m>)) -> Result<(), Error> {
-        self.attempt(|entry| Ok(Attempt::Send(change(entry))))?;
+        self.attempt(|entry| {
+            change(entry);
+            Ok(Attempt::Send(()))
+        })?;
         self.sockets.task.poll_again();
         self.waiters().wake_all();
         Ok(())
