@@ -181,9 +181,10 @@ impl family::SendRing for SendRing<'_> {
 
         let count = if len <= BLOCK { 1 } else { len.div_ceil(BLOCK) };
         self.head.set(index.wrapping_add(count as u16));
-        // As rdma-core does, whether or not the card then has a buffer to fetch.
+        // As rdma-core does: any with more than a control segment, whether or not the card then has a buffer to fetch.
         let to_push = match count {
-            _ if !work.alone || !self.register.fits_blueflame(count * BLOCK) => None,
+            _ if !work.alone || len <= SEGMENT => None,
+            _ if !self.register.fits_blueflame(count * BLOCK) => None,
             1 => Some(first),
             _ => {
                 let (memory, start) = (self.blocks.memory(), self.blocks.offset(index.into()));

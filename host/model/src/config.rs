@@ -160,6 +160,9 @@ pub struct CardConfig {
 }
 
 impl CardConfig {
+    /// For [`Self::missing_flags`] on mlx5: short messages inside completions.
+    pub const DATA_IN_CQES: u64 = 1 << 63;
+
     /// A healthy two-port ConnectX-3.
     pub fn new(node_guid: u64) -> Self {
         Self {

@@ -1,6 +1,7 @@
 //! What only mlx5 cards do.
 
 mod bring_up;
+mod messages;
 mod pages;
 
 use ironband_tests::cards::Kind;

@@ -125,7 +125,7 @@ impl Device<'_> {
         let services = [LACKS_UD, LACKS_UC, LACKS_RC].map(|flag| u8::from(has(flag)));
         general::SERVICES.set(out, services.iter().fold(0, |bits, bit| bits << 1 | bit));
         general::ATOMICS.set(out, has(LACKS_ATOMICS));
-        general::DATA_IN_CQE.set(out, true);
+        general::DATA_IN_CQE.set(out, has(crate::CardConfig::DATA_IN_CQES));
         general::IB_VIRT.set(out, self.is_virtualized());
         general::ETHERNET.set(out, is_ethernet(config));
         general::BLUEFLAME.set(out, config.blueflame);
