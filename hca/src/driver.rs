@@ -12,15 +12,19 @@ use crate::pci::{self, FamilyName};
 use crate::platform::Platform;
 use crate::types::QpKind;
 use crate::verbs::Verbs;
-use crate::{Schedule, Task};
+use crate::{Duration, Schedule, Task};
 
 /// The driver of one PCI function. Copies name the same driver.
 #[derive(Clone, Copy)]
 pub struct Driver<'m>(AnyDevice<'m>);
 
 impl<'m> Driver<'m> {
+    /// The longest that a card of any family must be left alone once its reset has begun.
+    pub const QUIET_TIME: Duration = crate::hcr::reset::RESET_QUIET;
+
     /// Reads the card's ids, begins its reset, and sets pools and rings aside for its family. Nothing
-    /// else touches the card until [`Self::run`].
+    /// else touches the card until [`Self::run`]. If that is never to be called, as after an error,
+    /// leave the card alone for [`Self::QUIET_TIME`]: it then does no DMA, and has lost its BARs.
     pub fn new(
         arena: &mut Arena<'m>,
         platform: &'m dyn Platform,

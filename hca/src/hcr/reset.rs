@@ -17,7 +17,7 @@ const RESET: usize = 0xf_0010;
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The card may go on answering for a moment after the reset is written, and under vfio-pci its id
 /// never goes away, so only time shows that the reset is over.
-const RESET_QUIET: Duration = Duration::from_secs(1);
+pub const RESET_QUIET: Duration = Duration::from_secs(1);
 
 /// A card that this driver has taken. Only the driver's task uses it.
 pub struct Chip<'m> {

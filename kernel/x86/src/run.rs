@@ -8,13 +8,13 @@ use core::{
     task::{Context, Poll, Waker},
 };
 
-use ironband_hca::{Arena, Instant, OutOfMemory, Pinned, Platform, ReadySet};
+use ironband_hca::{Arena, Driver, Instant, OutOfMemory, Pinned, Platform, ReadySet};
 use ironband_kernel::{Boot, Ending, Limits, Machine, Node, PciAddress, Runner};
 
 use crate::{
     acpi::Acpi,
     boot::Computer,
-    clock::Clock,
+    clock::{self, Clock},
     console,
     cpu::interrupts::{INPUT, ROUND},
     embassy, fatal,
@@ -115,6 +115,8 @@ fn cannot_start(error: impl Display) -> ! {
     if let Some(shortage) = crate::notices::take_shortage() {
         console::println!("{shortage}");
     }
+    // A card may have begun its reset, and the stop reaches its configuration space.
+    clock::spin_until(Driver::QUIET_TIME.as_millis(), || false);
     fatal::stop(format_args!(
         "cannot start: {error}; check the RAM and the limits"
     ))

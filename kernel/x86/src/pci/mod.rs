@@ -194,7 +194,9 @@ fn pci_address(named: ironband_settings::PciAddress) -> PciAddress {
 
 /// Cuts every card off from memory, whatever state it and its driver are in.
 pub fn stop_dma() {
-    for function in OPENED.iter().filter_map(Once::get) {
+    // One that does not answer is in a reset, and its command register would read as all ones.
+    let opened = OPENED.iter().filter_map(Once::get);
+    for function in opened.filter(|function| function.is_present()) {
         function.change_command(NOTHING, BUS_MASTER);
     }
 }
