@@ -110,9 +110,8 @@ fn call(phase: &Phase, at: usize) -> f64 {
     median(phase.rounds.iter().map(|round| round[at] as f64))
 }
 
-/// Medians leave out the rounds that a timer interrupts. The shortest window has repeated no round,
-/// and so has whole laps of a CQ. In the cheapest of those, the driver has not also looked at the
-/// card's health.
+/// Medians leave out the rounds that a timer interrupts. The lower quartile leaves out the windows
+/// in which the driver looks at the card's health.
 fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
     let mut transactions = Vec::new();
     for _ in CASES {
@@ -125,10 +124,11 @@ fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
             readings.push((messages, counts.bus_transactions() as f64));
         }
         let windows = readings.array_windows();
-        let least = windows
-            .map(|[from, to]| (to.0 - from.0, to.1 - from.1))
-            .min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        transactions.push(least.map_or(f64::NAN, |(messages, count)| count / messages));
+        let mut windows: Vec<_> = windows
+            .map(|[from, to]| (to.1 - from.1) / (to.0 - from.0))
+            .collect();
+        windows.sort_by(f64::total_cmp);
+        transactions.push(windows[WINDOWS / 4]);
     }
     lab.line(node, "bench: done")?;
     let phases = counter.phases()?;
