@@ -242,8 +242,8 @@ impl<'m> Ipoib<'m> {
     pub(crate) fn send_in_pieces(&mut self, mut frame: Buffer<'m>, piece_len: u16) {
         let packet = &mut frame[FRAME_HEADER_LEN..];
         let route = |ip: Layout| {
-            // smoltcp sends what was queued from `::1` once the last IPv6 address has gone, and
-            // that address may not leave a node (RFC 4291, section 2.5.3).
+            // With no IPv6 address smoltcp offers `::1`, which may not leave a node (RFC 4291,
+            // section 2.5.3).
             ip.source(packet).filter(|source| !source.is_loopback())?;
             let destination = ip.destination(packet)?;
             Some((ip, destination, self.next_hop(destination)?))

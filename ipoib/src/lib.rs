@@ -1,6 +1,6 @@
 //! IP over InfiniBand (RFC 4391 and 4755) as a [smoltcp] device.
 //!
-//! smoltcp does ICMP, UDP and TCP on a bare IP medium with an MTU of 65535. [`Ipoib`] does all that
+//! The layer above sees a bare IP medium with an MTU of 65535. [`Ipoib`] does all that
 //! depends on the link: ARP, neighbour discovery, paths, multicast groups, connections, DHCP, address
 //! conflicts, the next hop, path MTUs, fragments, IPv6 extension headers, the MSS clamp, cutting
 //! and joining TCP segments, and every checksum.

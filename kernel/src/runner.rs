@@ -42,7 +42,8 @@ pub enum StartError {
     Ipoib(#[from] ironband_ipoib::SetupError),
 }
 
-/// A node that has its memory and has done no more to its cards than begin their resets.
+/// A node that has its memory and has done no more to its cards than begin their resets. If it is
+/// not to run, or could not be built, leave them alone for [`ironband_hca::Driver::QUIET_TIME`].
 pub struct Runner<'m> {
     node: Node<'m>,
     metrics: Option<metrics::Server<'m>>,
@@ -123,9 +124,9 @@ impl<'m> Runner<'m> {
         self.node
     }
 
-    /// The whole node, with `app` beside the console. Each poll is one round: the DPC, and then
-    /// the tasks that have been woken. Poll it again at [`Node::next_round`], after any
-    /// interrupt, and when its waker is woken.
+    /// The whole node, with `app` beside the console. Each poll is one round: the DPC, the tasks
+    /// that have been woken, and sending what they have queued. Poll it again at
+    /// [`Node::next_round`], after any interrupt, and when its waker is woken.
     ///
     /// The node outlasts `app`. It ends after [`Node::end`], once the cards have been stopped.
     /// This future holds `app` twice, so give it a pointer to a large one.
@@ -293,7 +294,7 @@ fn begin_round(Node(state): Node<'_>) -> bool {
 
 fn flush(Node(state): Node<'_>) {
     if let Ok(stack) = state.stack {
-        stack.flush(state.schedule.now());
+        stack.flush(state.schedule.now(), state.machine);
     }
 }
 

@@ -53,6 +53,34 @@ fn what_cannot_be_delivered_in_time_resets_the_peer_and_is_reported() {
 }
 
 #[test]
+fn the_shutdown_goes_on_as_soon_as_the_last_of_many_datagrams_has_left() {
+    for count in [50, 75, 100, 125] {
+        let (mut cluster, [a, b]) = pair("");
+        cluster.command(a, "ping 192.0.2.2 -c 1");
+        let started = cluster.bench.now();
+        a.spawn(async move |node| {
+            let (client, peer) = (node.client().unwrap(), (address(1), 9).into());
+            for socket in [0, 0].map(|port| client.udp_bind(port).unwrap()) {
+                for _ in 0..count {
+                    socket.send_to(b"bye", peer).await.unwrap();
+                }
+            }
+            node.end(Ending::Exit { passed: true });
+        });
+        let is_closing = || {
+            a.pools_in_use()
+                .iter()
+                .all(|pool| pool.name != "IPoIB groups")
+        };
+        cluster.wait(Duration::from_secs(3), is_closing);
+        let took = cluster.bench.now() - started;
+        assert!(took < Duration::from_millis(20), "{count}: {took:?}");
+        cluster.wait(Duration::from_secs(3), || a.ending().is_some());
+        assert_eq!(b.counter("net.udp_discarded"), 2 * count);
+    }
+}
+
+#[test]
 fn a_last_datagram_waits_for_its_neighbour() {
     let (mut cluster, [a, b]) = pair("");
     a.spawn(async |node| {

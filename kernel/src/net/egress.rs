@@ -1,5 +1,5 @@
 //! Runs the sockets that have something to send or a timer due, and frees those that are done.
-//! Runs in the DPC.
+//! Runs in the DPC, and again after the tasks.
 
 use ironband_hca::{Duration, Id, Instant};
 use smoltcp::phy::{Device, TxToken};

@@ -185,11 +185,17 @@ impl<'m> Net<'m> {
         more
     }
 
-    /// Ends a round: sends what the tasks have queued in it.
+    /// Ends a round: sends what the tasks have queued in it. They may have taken long since it
+    /// `began`, and TCP times each segment from when it leaves.
     #[inline]
-    pub(crate) fn flush(&mut self, now: Instant, link: &mut Ipoib<'m>) {
-        if self.blocked_until.is_none() {
-            self.egress(now, link);
+    pub(crate) fn flush(
+        &mut self,
+        began: Instant,
+        clock: impl FnOnce() -> Instant,
+        link: &mut Ipoib<'m>,
+    ) {
+        if self.blocked_until.is_none() && self.deadline() <= began {
+            self.egress(clock(), link);
         }
         link.flush();
     }

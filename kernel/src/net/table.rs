@@ -168,7 +168,7 @@ impl<'m> Table<'m> {
         ))
     }
 
-    /// Has the DPC look at a socket in its next step.
+    /// Gives a socket a turn at the next chance: at the end of this round, or in the next DPC.
     pub(super) fn schedule(&mut self, id: Id<Open>) {
         self.timers.set(id, Instant::ZERO);
     }

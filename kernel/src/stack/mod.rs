@@ -29,6 +29,7 @@ pub(crate) use interface::Interface;
 pub(crate) use link::Link;
 pub(crate) use parts::Part;
 
+use crate::Machine;
 use crate::limits::BUFFER_POOLS;
 
 /// Each card's events that one round handles.
@@ -103,10 +104,11 @@ impl<'m> Stack<'m> {
 
     /// After the tasks: sends what they have queued, and has the cards interrupt for more.
     #[inline]
-    pub fn flush(&self, now: Instant) {
+    pub fn flush(&self, began: Instant, machine: &dyn Machine) {
         for interface in &self.interfaces {
-            interface.with_link(|net, link| net.flush(now, link));
+            interface.with_link(|net, link| net.flush(began, || machine.now(), link));
         }
+        self.wake_shutdown();
     }
 
     /// Waits until the free buffers that are zeroed ahead of their use have been.

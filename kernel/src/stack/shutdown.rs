@@ -71,7 +71,7 @@ impl<'m> Stack<'m> {
         })
     }
 
-    /// From the DPC, once it has stepped the layers.
+    /// Once the layers have been stepped or flushed.
     #[inline]
     pub(super) fn wake_shutdown(&self) {
         let Waiters { drained, idle } = &self.shutdown;

@@ -166,7 +166,7 @@ impl<'p, T: TxToken> Device for OnePacket<'p, T> {
         self.token.is_some().then_some(self)
     }
 
-    /// As IPoIB's, which does the fragments and the checksums.
+    /// The link does the fragments and the checksums.
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;

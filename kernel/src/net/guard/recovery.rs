@@ -14,7 +14,8 @@ const LOSSY_DELAY: Duration = Duration::from_millis(10);
 /// How long a peer may hold back its acknowledgement of a single segment.
 const ACK_DELAY: Duration = Duration::from_millis(200);
 /// A loss that is not repaired by then is left to smoltcp's timeout, which starts slowly again. This
-/// is its least, so nothing here interferes once it has fired.
+/// is its least, so nothing here interferes once it has fired. Each probe puts it off, so the last
+/// comes when it would have.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Why a segment is sent again.
@@ -47,6 +48,9 @@ pub(super) struct Recovery {
     timed: Option<(TcpSeqNumber, Instant)>,
     repair: Option<Repair>,
     is_lossy: bool,
+    /// When a second segment last joined a single one, which ends the wait for a delayed
+    /// acknowledgement and begins a shorter one.
+    joined: Instant,
     /// When the oldest segment became the oldest. The rest of the fields are about that segment.
     oldest_since: Instant,
     /// When it was last sent again, and the end of all that was then under way.
@@ -60,6 +64,11 @@ impl Recovery {
     pub(super) fn on_start(&mut self, now: Instant) {
         self.oldest_since = now;
         (self.resent, self.hole_seen, self.probes) = (None, None, 0);
+    }
+
+    /// Something new is sent while a single segment is under way.
+    pub(super) fn on_second(&mut self, now: Instant) {
+        self.joined = now;
     }
 
     /// A segment that ends at `end` is sent for the first time.
@@ -127,10 +136,12 @@ impl Recovery {
                 };
                 let wait = (smoothed.times(2) + delay).times(2u64.saturating_pow(self.probes));
                 let sent = resent.map_or(self.oldest_since, |(at, _)| at);
-                (sent + wait, Cause::Silence)
+                (sent.max(self.joined) + wait, Cause::Silence)
             }
         };
         let since = self.repair.map_or(self.oldest_since, |repair| repair.since);
-        (due.0 < since + PATIENCE).then_some(due)
+        let limit = since + PATIENCE;
+        let owes_a_probe = self.probes > 0 && self.resent.is_some_and(|(at, _)| at < limit);
+        (due.0 < limit || owes_a_probe).then_some((due.0.min(limit), due.1))
     }
 }

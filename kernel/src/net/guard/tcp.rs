@@ -145,6 +145,8 @@ impl Sequences {
         } else if len > 0 {
             if self.flight() == 0 {
                 self.recovery.on_start(now);
+            } else if self.flight() as usize <= self.segment_bytes && start + len > self.snd_max {
+                self.recovery.on_second(now);
             }
             if start < self.snd_max {
                 self.recovery.on_resent(self.snd_max, now);

@@ -88,9 +88,9 @@ fn a_report_of_a_duplicate_or_of_what_was_never_sent_shows_no_hole() {
 fn a_silent_peer_gets_one_segment_after_each_of_ever_longer_waits() {
     let pair = Pair::new();
     let (mut peer, _stream, start) = under_way(&pair, 100 * MSS);
-    let times = [50, 150, 350, 750, 1750, 3750, 7750];
+    let times = [50, 150, 350, 750, 1000, 2000, 4000];
     assert_eq!(
-        sent_within(&pair, &mut peer, 8000),
+        sent_within(&pair, &mut peer, 7000),
         times.map(|time| (time, start))
     );
 }
@@ -101,9 +101,9 @@ fn a_lost_copy_is_followed_sooner() {
     let (mut peer, _stream, start) = under_way(&pair, 0);
     peer.beyond = Some(start + MSS..start + 8 * MSS);
     peer.acknowledge(start, WINDOW);
-    let times = [0, 10, 30, 70, 150, 310, 630, 1630];
+    let times = [0, 10, 30, 70, 150, 310, 630, 1000, 2000];
     assert_eq!(
-        sent_within(&pair, &mut peer, 2000),
+        sent_within(&pair, &mut peer, 3000),
         times.map(|time| (time, start))
     );
 }
@@ -145,6 +145,21 @@ fn a_single_segment_or_a_fin_waits_for_a_delayed_acknowledgement() {
         let again: Vec<_> = peer.hear().iter().map(|h| (h.control, h.at)).collect();
         assert_eq!(again, [(if is_fin { Fin } else { Plain }, 0)]);
     }
+}
+
+#[test]
+fn data_that_follows_a_single_segment_starts_the_wait_again() {
+    let pair = Pair::new();
+    let (mut peer, stream, start) = under_way(&pair, 0);
+    let start = start + 8 * MSS;
+    peer.acknowledge(start, WINDOW);
+    pair.run(stream.write_all(b"x")).unwrap();
+    assert_eq!(sent_within(&pair, &mut peer, 60), [(0, start)]);
+    pair.run(stream.write_all(&data(MSS))).unwrap();
+    assert_eq!(
+        sent_within(&pair, &mut peer, 51),
+        [(0, start + 1), (50, start)]
+    );
 }
 
 #[test]

@@ -116,7 +116,7 @@ impl Function {
         PciHeader::new(self.address)
     }
 
-    fn is_present(&self) -> bool {
+    pub fn is_present(&self) -> bool {
         !matches!(self.header().id(self).0, 0 | u16::MAX)
     }
 
