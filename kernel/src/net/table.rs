@@ -8,7 +8,8 @@ use ironband_hca::{
 };
 use smoltcp::socket::tcp::State;
 
-use super::guard::tcp::{Sequences, renew};
+use super::guard::sequences::Sequences;
+use super::guard::tcp::renew;
 use super::ingress::Header;
 use super::lifetime::Liveness;
 use super::services::Service;

@@ -2,6 +2,7 @@
 //! has a test in `net::tests`. Check them all when smoltcp changes.
 //!
 //! - [`tcp`] stands between a connection and the wire, in both directions.
+//! - [`sequences`] follows the numbers that smoltcp keeps to itself.
 //! - [`recovery`] says when a connection sends again what seems lost.
 //! - [`isn`] chooses initial sequence numbers.
 //! - [`reports`] times those of multicast.
@@ -11,6 +12,7 @@
 pub(super) mod isn;
 mod recovery;
 pub(super) mod reports;
+pub(super) mod sequences;
 pub(super) mod tcp;
 
 use core::net::IpAddr;
