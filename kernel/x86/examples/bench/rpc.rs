@@ -6,13 +6,16 @@ use core::net::SocketAddr;
 
 use embassy_sync::{blocking_mutex::raw::NoopRawMutex, signal::Signal};
 use ironband_x86::heapless::Vec;
-use ironband_x86::{Buffer, Client, Connection, Error, Node, Options, Request};
+use ironband_x86::{Buffer, Client, Connection, Duration, Error, Node, Options, Request};
 use static_cell::StaticCell;
 
 use crate::{CONNECTIONS_MAX, MESSAGE_BYTES, SERVICE_PORT, mark, message, outlast_timewait};
 
 /// Over all connections together. `bench-rpc.c` has the same number.
 const REQUESTS: usize = 4000;
+/// Each connection's first keepalive follows it by 100 ms, and is part of its cost. Without this
+/// wait, a short run would count few of them, and a long one nearly all.
+const PROBE_TIME: Duration = Duration::from_millis(110);
 
 enum Order {
     Ask(usize),
@@ -70,6 +73,7 @@ impl Callers {
             })?;
             self.outcome.wait().await?;
         }
+        client.node().task().sleep(PROBE_TIME).await;
         mark::put::<{ mark::PHASE }>();
         for number in 0..REQUESTS {
             self.order(self.below(count), Order::Ask(number)).await?;

@@ -110,8 +110,24 @@ fn call(phase: &Phase, at: usize) -> f64 {
     median(phase.rounds.iter().map(|round| round[at] as f64))
 }
 
-/// Medians leave out the rounds that a timer interrupts. The lower quartile leaves out the windows
-/// in which the driver looks at the card's health.
+/// The transactions for each message in the cheapest window, from the messages, packets and
+/// transactions at each end of one.
+///
+/// Other windows have the driver's look at the card's health in them or, on mlx5, a BlueFlame write
+/// that the host has cut in two, after which the card fetches the WQE. A reading that comes late
+/// moves messages out of the next window, whose few packets then show that.
+fn quietest(readings: &[[f64; 3]]) -> f64 {
+    let windows = || {
+        let each =
+            |[from, to]: &[[f64; 3]; 2]| [1, 2].map(|at| (to[at] - from[at]) / (to[0] - from[0]));
+        readings.array_windows().map(each)
+    };
+    let usual = median(windows().map(|[packets, _]| packets));
+    let whole = windows().filter(|&[packets, _]| packets >= usual);
+    whole.map(|[_, count]| count).fold(f64::NAN, f64::min)
+}
+
+/// Medians leave out the rounds that a timer interrupts.
 fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
     let mut transactions = Vec::new();
     for _ in CASES {
@@ -121,14 +137,13 @@ fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
             let counts = lab
                 .0
                 .with_card(node, |world, card| world.card(card).counts())?;
-            readings.push((messages, counts.bus_transactions() as f64));
+            readings.push([
+                messages,
+                counts.packets_sent as f64,
+                counts.bus_transactions() as f64,
+            ]);
         }
-        let windows = readings.array_windows();
-        let mut windows: Vec<_> = windows
-            .map(|[from, to]| (to.1 - from.1) / (to.0 - from.0))
-            .collect();
-        windows.sort_by(f64::total_cmp);
-        transactions.push(windows[WINDOWS / 4]);
+        transactions.push(quietest(&readings));
     }
     lab.line(node, "bench: done")?;
     let phases = counter.phases()?;
@@ -141,4 +156,22 @@ fn costs(lab: &mut Bench, node: &str, counter: &Counter) -> Result<Vec<Cost>> {
         transactions,
     });
     Ok(costs.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_window_that_a_late_reading_has_emptied_is_not_the_quietest() {
+        // Eight messages of two packets and seven transactions each. The third reading has four
+        // of the next window's, and the first and the last windows have extra transactions.
+        let readings = [
+            [0.0, 0.0, 0.0],
+            [8.0, 16.0, 60.0],
+            [16.0, 40.0, 144.0],
+            [24.0, 48.0, 172.0],
+            [32.0, 64.0, 228.0],
+            [40.0, 80.0, 290.0],
+        ];
+        assert_eq!(super::quietest(&readings), 7.0);
+    }
 }
