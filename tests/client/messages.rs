@@ -371,8 +371,9 @@ fn a_short_awaited_send_leaves_the_card_nothing_to_fetch() {
         });
         reads(&cluster) - before
     };
-    // The longer one's data and, where the shorter goes by BlueFlame, its request.
-    let more = 1 + u64::from(Kind::current().has_blueflame());
+    // The longer one's data and, where only the shorter goes by BlueFlame, its request.
+    let kind = Kind::current();
+    let more = 1 + u64::from(kind.has_blueflame() && kind.family != ironband_model::Family::Mlx5);
     assert_eq!(fetches(56) + more, fetches(57));
 }
 
