@@ -40,7 +40,7 @@ pub(super) struct Linux(pub Bench);
 
 impl Linux {
     pub(super) fn boot(rig: &Rig<'_>) -> Result<Self> {
-        let hosts = [CLIENT, SERVER].map(|name| Guest::linux(name, "tcp"));
+        let hosts = [CLIENT, SERVER].map(|name| Guest::new(name, "linux"));
         rig.timed_lab(hosts).map(Self)
     }
 
@@ -73,10 +73,9 @@ impl Pair {
         Ok(Self { lab, profilers })
     }
 
-    pub(super) fn stock(rig: &Rig<'_>, mode: &str) -> Result<Self> {
-        let mode = format!("mode={mode}");
-        let guests =
-            [(CLIENT, 1), (SERVER, 2)].map(|(name, host)| Guest::firmware(name, host, &[&mode]));
+    pub(super) fn stock(rig: &Rig<'_>) -> Result<Self> {
+        let guests = [(CLIENT, 1), (SERVER, 2)]
+            .map(|(name, host)| Guest::firmware(name, host, &["mode=datagram"]));
         let mut pair = Self::boot(rig, guests)?;
         pair.lab.await_addresses(&[CLIENT, SERVER])?;
         Ok(pair)

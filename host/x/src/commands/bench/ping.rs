@@ -44,6 +44,6 @@ fn ping(rig: &Rig<'_>, linux: &mut Linux, size: usize, case: &str) -> Result<Row
         ))
     };
     let row = Row::new("ping_rtt", case, "µs", vec![], vec![]);
-    let pair = Pair::stock(rig, "datagram")?;
+    let pair = Pair::stock(rig)?;
     pair.compare(rig, row, (&firmware::build()?, count), ours, theirs)
 }
